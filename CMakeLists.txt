@@ -1,0 +1,114 @@
+# Builds BVLC Caffe with our layers in it: libcaffe, the caffe tool, pycaffe and the layer tests.
+cmake_minimum_required(VERSION 3.25)
+project(spdrf LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cudnn/lib)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+option(SPDRF_CUDA "Build for the GPU too (tools/setup.sh turns this on where it finds nvcc 13)" OFF)
+
+include(layers/caffe_source.cmake)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Boost CONFIG REQUIRED COMPONENTS thread filesystem
+             python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})
+find_package(Protobuf REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C HL)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_library(OPENBLAS openblas REQUIRED)
+find_library(GLOG glog REQUIRED)
+find_library(GFLAGS gflags REQUIRED)
+
+# --- Protocol buffers
+set(generated ${CMAKE_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/caffe/proto/caffe.pb.cc ${generated}/caffe/proto/caffe.pb.h
+  COMMAND protobuf::protoc -I${CAFFE}/src --cpp_out=${generated} --python_out=${generated}
+          caffe/proto/caffe.proto
+  DEPENDS ${CAFFE}/src/caffe/proto/caffe.proto)
+add_custom_command(
+  OUTPUT ${generated}/spdrf/pace_pb2.py
+  COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/python --python_out=${generated} spdrf/pace.proto
+  DEPENDS python/spdrf/pace.proto)
+add_custom_target(pace_proto ALL DEPENDS ${generated}/spdrf/pace_pb2.py)
+
+# --- Caffe's own code, compiled in a few large pieces because its headers take most of the time
+file(GLOB stock_core ${CAFFE}/src/caffe/*.cpp ${CAFFE}/src/caffe/util/*.cpp
+     ${CAFFE}/src/caffe/solvers/*.cpp)
+file(GLOB stock_layers ${CAFFE}/src/caffe/layers/*.cpp)
+add_library(stock OBJECT ${stock_layers} ${stock_core} ${generated}/caffe/proto/caffe.pb.cc)
+set_target_properties(stock PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 36)
+# These specialise templates that others use, or reuse a helper's name.
+set_source_files_properties(
+  ${generated}/caffe/proto/caffe.pb.cc ${CAFFE}/src/caffe/blob.cpp
+  ${CAFFE}/src/caffe/util/math_functions.cpp ${CAFFE}/src/caffe/util/hdf5.cpp
+  ${CAFFE}/src/caffe/layers/lstm_unit_layer.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(stock PRIVATE -w)
+target_compile_definitions(stock PUBLIC USE_HDF5 CAFFE_VERSION=1.0.0 BOOST_BIND_GLOBAL_PLACEHOLDERS)
+target_include_directories(stock SYSTEM PUBLIC ${CAFFE}/include ${generated} ${HDF5_INCLUDE_DIRS})
+target_include_directories(stock PUBLIC layers)
+target_link_libraries(stock PUBLIC Boost::thread Boost::filesystem protobuf::libprotobuf ${GLOG}
+                      ${GFLAGS} ${OPENBLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX)
+
+# --- Our code, a file at a time
+file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/engine/*.cpp)
+add_library(caffe SHARED ${ours})
+target_link_libraries(caffe PUBLIC stock)
+target_compile_options(caffe PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O3 -Wall -Wno-sign-compare>)
+
+if(SPDRF_CUDA)
+  include(layers/cuda.cmake)
+else()
+  target_compile_definitions(stock PUBLIC CPU_ONLY)
+endif()
+
+add_executable(caffe_tool ${CAFFE}/tools/caffe.cpp)
+set_target_properties(caffe_tool PROPERTIES OUTPUT_NAME caffe)
+target_link_libraries(caffe_tool PRIVATE caffe)
+
+# --- pycaffe
+function(add_pycaffe target folder)
+  add_library(${target} MODULE ${ARGN} ${CAFFE}/python/caffe/_caffe.cpp layers/pycaffe/bindings.cpp)
+  set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME _caffe UNITY_BUILD ON
+                        LIBRARY_OUTPUT_DIRECTORY ${folder})
+  target_compile_options(${target} PRIVATE -O1 -w)
+  target_include_directories(${target} PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE caffe)
+endfunction()
+add_pycaffe(pycaffe python)
+target_link_libraries(pycaffe PRIVATE Python::Module
+                      Boost::python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})
+
+# tools/gpu_bundle.sh builds pycaffe for a second Python, for which Debian has no Boost.Python.
+if(BUNDLE_PYTHON_INCLUDE)
+  file(GLOB_RECURSE boost_python ${BUNDLE_BOOST_PYTHON}/*.cpp)
+  list(FILTER boost_python EXCLUDE REGEX /numpy/)
+  add_library(bundle_boost_python OBJECT EXCLUDE_FROM_ALL ${boost_python})
+  target_compile_options(bundle_boost_python PRIVATE -O1 -w)
+  target_compile_definitions(bundle_boost_python PUBLIC BOOST_PYTHON_STATIC_LIB)
+  target_include_directories(bundle_boost_python PUBLIC ${BUNDLE_PYTHON_INCLUDE})
+  add_pycaffe(bundle_pycaffe bundle-python EXCLUDE_FROM_ALL)
+  target_link_libraries(bundle_pycaffe PRIVATE bundle_boost_python)
+endif()
+
+# --- Layer tests, built by tools/test.sh
+find_package(GTest CONFIG)
+if(GTest_FOUND)
+  file(GLOB tests CONFIGURE_DEPENDS layers/tests/*.cpp)
+  add_executable(layer_tests EXCLUDE_FROM_ALL ${tests})
+  set_target_properties(layer_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
+  target_compile_options(layer_tests PRIVATE -O0)
+  target_link_libraries(layer_tests PRIVATE caffe GTest::gtest)
+endif()
+
+install(TARGETS caffe pycaffe caffe_tool DESTINATION caffe)
+install(DIRECTORY ${CAFFE}/python/caffe DESTINATION . FILES_MATCHING PATTERN *.py PATTERN test EXCLUDE)
+install(FILES ${CAFFE}/LICENSE DESTINATION caffe)
+file(TOUCH ${generated}/__init__.py)
+install(FILES ${generated}/caffe/proto/caffe_pb2.py ${generated}/__init__.py
+        ${CAFFE}/src/caffe/proto/caffe.proto DESTINATION caffe/proto)
+install(FILES ${generated}/spdrf/pace_pb2.py DESTINATION spdrf)

@@ -1,0 +1,44 @@
+#include "data/feature_data_layer.hpp"
+
+#include "support/random.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+void FeatureDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
+  std::vector<std::vector<int>> shapes;
+  for (const BlobShape& shape : this->layer_param_.feature_param().shape()) {
+    shapes.emplace_back(shape.dim().begin(), shape.dim().end());
+    row_length_ += Blob<Dtype>(shapes.back()).count();
+  }
+  const std::string& path = this->layer_param_.sample_param().source();
+  this->table_.reset(new Hdf5Table(path, "feature"));
+  const std::vector<hsize_t> stored = this->table_->shape(),
+                             labels = Hdf5Table(path, "label").shape();
+  LAYER_REQUIRE(stored.size() == 2 && row_length_ > 0 && stored[1] == row_length_)
+      << "dataset 'feature' of " << path << " must have the " << row_length_
+      << " columns of feature_param's shapes";
+  LAYER_REQUIRE(!labels.empty() && labels[0] > 0 && stored[0] > 0 && stored[0] % labels[0] == 0)
+      << path << " must have the same number of feature rows for each label";
+  const int views = stored[0] / labels[0];
+
+  const auto pick_view = [views, training = this->phase_ == TRAIN](Draw* draw, rng_t* random) {
+    if (training) draw->stored_row += RandomBelow(views, random);
+  };
+  this->Open({this->table_.get(), H5T_NATIVE_FLOAT, row_length_ * sizeof(float), views}, pick_view,
+             shapes, top);
+}
+
+template <typename Dtype>
+void FeatureDataLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs& top) {
+  ForwardOn<Cpu>(top);
+}
+
+#ifdef CPU_ONLY
+STUB_GPU_FORWARD(FeatureDataLayer, Forward);
+#endif
+
+INSTANTIATE_CLASS(FeatureDataLayer);
+REGISTER_LAYER_CLASS(FeatureData);
+
+}  // namespace caffe

@@ -1,0 +1,78 @@
+#include "data/hdf5_table.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "caffe/common.hpp"
+
+// Prefetching threads read while the main thread opens other files.
+#ifndef H5_HAVE_THREADSAFE
+#error "HDF5 must be built thread-safe, as Debian's is"
+#endif
+
+namespace caffe {
+namespace {
+
+hid_t OpenFile(const std::string& path) {
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
+  LOG_IF(FATAL, file < 0) << "cannot open '" << path << "' as an HDF5 file";
+  return file;
+}
+
+}  // namespace
+
+Hdf5Table::Hdf5Table(const std::string& path, const std::string& name)
+    : description_("dataset '" + name + "' of " + path) {
+  const hid_t file = OpenFile(path);
+  dataset_ = H5Dopen2(file, name.c_str(), H5P_DEFAULT);
+  H5Fclose(file);  // HDF5 keeps it open for as long as the dataset is.
+  LOG_IF(FATAL, dataset_ < 0) << "there is no " << description_;
+  const hid_t space = H5Dget_space(dataset_);
+  shape_.resize(H5Sget_simple_extent_ndims(space));
+  H5Sget_simple_extent_dims(space, shape_.data(), nullptr);
+  H5Sclose(space);
+}
+
+Hdf5Table::~Hdf5Table() { H5Dclose(dataset_); }
+
+bool Hdf5Table::Exists(const std::string& path, const std::string& name) {
+  const hid_t file = OpenFile(path);
+  const bool exists = H5Lexists(file, name.c_str(), H5P_DEFAULT) > 0;
+  H5Fclose(file);
+  return exists;
+}
+
+bool Hdf5Table::holds(hid_t type) const {
+  const hid_t stored = H5Dget_type(dataset_);
+  const bool same = H5Tequal(stored, type) > 0;
+  H5Tclose(stored);
+  return same;
+}
+
+void Hdf5Table::ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const {
+  std::vector<hsize_t> start(shape_.size(), 0), extent = shape_;
+  start[0] = first;
+  extent[0] = count;
+  const hid_t in_file = H5Dget_space(dataset_);
+  H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, extent.data(), nullptr);
+  const hid_t in_memory = H5Screate_simple(extent.size(), extent.data(), nullptr);
+  const herr_t status = H5Dread(dataset_, type, in_memory, in_file, H5P_DEFAULT, out);
+  H5Sclose(in_memory);
+  H5Sclose(in_file);
+  LOG_IF(FATAL, status < 0) << "cannot read row " << first << " of " << description_;
+}
+
+std::vector<double> Hdf5Table::ReadColumn(hsize_t rows) const {
+  LOG_IF(FATAL, shape_ != std::vector<hsize_t>{rows} && shape_ != std::vector<hsize_t>({rows, 1}))
+      << description_ << " must hold one number for each of the " << rows << " samples";
+  std::vector<double> column(rows);
+  ReadRows(0, rows, H5T_NATIVE_DOUBLE, column.data());
+  const auto bad = std::find_if_not(column.begin(), column.end(),
+                                    [](double value) { return std::isfinite(value); });
+  LOG_IF(FATAL, bad != column.end())
+      << "row " << bad - column.begin() << " of " << description_ << " is " << *bad;
+  return column;
+}
+
+}  // namespace caffe

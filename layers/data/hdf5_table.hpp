@@ -1,0 +1,33 @@
+// Read-only access to the rows of one HDF5 dataset.
+#pragma once
+
+#include <hdf5.h>
+
+#include <string>
+#include <vector>
+
+namespace caffe {
+
+class Hdf5Table {
+ public:
+  Hdf5Table(const std::string& path, const std::string& name);
+  Hdf5Table(const Hdf5Table&) = delete;
+  ~Hdf5Table();
+
+  static bool Exists(const std::string& path, const std::string& name);
+
+  const std::vector<hsize_t>& shape() const { return shape_; }
+  bool holds(hid_t type) const;
+
+  // Reads `count` rows from `first` on, converted to `type`. Any thread may call it.
+  void ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const;
+  // The whole of a dataset with one number in each of `rows` rows.
+  std::vector<double> ReadColumn(hsize_t rows) const;
+
+ private:
+  const std::string description_;
+  hid_t dataset_;
+  std::vector<hsize_t> shape_;
+};
+
+}  // namespace caffe

@@ -1,0 +1,70 @@
+// Draws batches of the selected rows of an HDF5 file, and reads a few batches ahead.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <future>
+#include <vector>
+
+#include "caffe/proto/caffe.pb.h"
+#include "caffe/syncedmem.hpp"
+#include "caffe/util/rng.hpp"
+#include "data/hdf5_table.hpp"
+
+namespace caffe {
+
+// One sample of a batch.
+struct Draw {
+  double label, weight;
+  int stored_row;
+  int top, left, mirror;  // FaceData's crop
+};
+
+class SampleStream {
+ public:
+  struct Source {
+    const Hdf5Table* table;
+    hid_t type;
+    size_t row_bytes;
+    int views;  // Consecutive stored rows that belong to one sample.
+  };
+  struct Batch {
+    const Draw* draws;  // batch_size
+    const void* rows;   // batch_size x row_bytes
+  };
+  // Completes a draw, which starts at its sample's first view.
+  using Augment = std::function<void(Draw*, rng_t*)>;
+
+  SampleStream(const SampleParameter& param, bool training, const Source& source, Augment augment);
+  ~SampleStream();
+
+  // The next batch, in the memory of Caffe's mode. It is valid for work issued before the next call.
+  Batch Next();
+  // `count` evenly spaced order statistics of the selected labels.
+  std::vector<double> LabelQuantiles(int count) const;
+
+ private:
+  struct Slot {
+    std::unique_ptr<SyncedMemory> memory;  // The draws, then the rows.
+    std::future<void> filled;
+#ifndef CPU_ONLY
+    cudaEvent_t consumed = nullptr;
+#endif
+  };
+
+  void Refill(Slot* slot);
+  void ReadRows(const std::vector<Draw>& draws, char* out) const;
+
+  const int batch_size_;
+  const bool shuffle_;
+  const Source source_;
+  const Augment augment_;
+  rng_t random_;
+  std::vector<double> labels_, weights_;
+  std::vector<int> selected_;
+  size_t position_ = 0;
+  std::array<Slot, 4> slots_;
+  size_t served_ = 0;
+};
+
+}  // namespace caffe

@@ -1,0 +1,92 @@
+#include "engine/engine.hpp"
+
+#include <boost/make_shared.hpp>
+
+#include "engine/convolution_block.hpp"
+#include "engine/fast_inner_product_layer.hpp"
+
+namespace caffe {
+namespace {
+
+class FastEngine : public Engine<float> {
+ public:
+  explicit FastEngine(std::shared_ptr<Kernels> kernels) : kernels_(std::move(kernels)) {}
+
+  shared_ptr<Layer<float>> CreateLayer(const NetParameter& net, int index) override {
+    const LayerParameter& layer = net.layer(index);
+    if (!block_ || !block_->Includes(index)) {
+      block_ = ConvolutionBlock::At(net, index, kernels_, pass());
+    }
+    if (block_) return block_->CreateLayer(layer, index);
+    if (layer.type() == "InnerProduct") {
+      return boost::make_shared<FastInnerProductLayer>(layer, kernels_);
+    }
+    return Engine::CreateLayer(net, index);
+  }
+
+  bool ClearGradients(const Net<float>& net) override {
+    for (Blob<float>* parameter : net.learnable_params()) Publish(zeros_, parameter->diff().get());
+    return true;
+  }
+
+  bool Update(SGDSolver<float>* solver, float rate) override {
+    const SolverParameter& param = solver->param();
+    const Caffe::Brew device = kernels_->mode();
+    if (Caffe::mode() != device || string(solver->type()) != "SGD" ||
+        param.regularization_type() != "L2") {
+      return false;
+    }
+    const Net<float>& net = *solver->net();
+    std::vector<ParameterUpdate> updates;
+    std::vector<int> trained;
+    for (int i = 0; i < net.learnable_params().size(); ++i) {
+      if (net.params_lr()[i] == 0) continue;
+      trained.push_back(i);
+      const Blob<float>& blob = *net.learnable_params()[i];
+      SyncedMemory *weights = blob.data().get(), *history = solver->history()[i]->data().get();
+      const Descent descent{rate * net.params_lr()[i], param.momentum(),
+                            param.weight_decay() * net.params_weight_decay()[i],
+                            1.f / param.iter_size()};
+      if (const auto factored = ShadowAs<FactoredGradient>(blob.diff().get())) {
+        factored->Update(descent, weights, history);
+      } else {
+        updates.push_back({descent, blob.count(), ReadOn(device, blob.diff().get()),
+                           WriteOn(device, weights), WriteOn(device, history)});
+      }
+    }
+    kernels_->Update(updates);
+    for (int i : trained) {
+      Publish(boost::make_shared<CopyOf>(solver->history()[i]->data()),
+              net.learnable_params()[i]->diff().get());
+    }
+    return true;
+  }
+
+ private:
+  const std::shared_ptr<Kernels> kernels_;
+  const shared_ptr<Zeros> zeros_ = boost::make_shared<Zeros>();
+  std::shared_ptr<ConvolutionBlock> block_;  // The one whose layers are being created.
+};
+
+}  // namespace
+
+template <>
+shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
+  // debug_info reads every blob, so nothing could be fused.
+  if (net.engine() == NetParameter::FAST && !net.debug_info()) {
+#ifndef CPU_ONLY
+    if (Caffe::mode() == Caffe::GPU) {
+      return boost::make_shared<FastEngine>(MakeGpuKernels(net.precision()));
+    }
+#endif
+  }
+  LOG_IF(FATAL, net.precision() != NetParameter::FP32) << "bf16 needs the fast engine, on a GPU";
+  return boost::make_shared<Engine<float>>();
+}
+
+template <>
+shared_ptr<Engine<double>> MakeEngine(const NetParameter& net) {
+  return boost::make_shared<Engine<double>>();
+}
+
+}  // namespace caffe

@@ -1,0 +1,94 @@
+// The forms in which the fast engine holds a blob's values until somebody asks for the plain ones.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "caffe/blob.hpp"
+#include "engine/buffer.hpp"
+#include "engine/kernels.hpp"
+
+namespace caffe {
+
+const float* ReadOn(Caffe::Brew device, SyncedMemory* memory);
+float* WriteOn(Caffe::Brew device, SyncedMemory* memory);
+
+// Marks memory that NumPy can read and write at any time, unseen, and that must therefore stay plain.
+class HostView {
+ public:
+  explicit HostView(shared_ptr<SyncedMemory> memory);
+  HostView(const HostView&) = delete;
+  ~HostView();
+  // In GPU mode Caffe itself never keeps views current, so there they do not count.
+  static bool Exists(const SyncedMemory* memory);
+
+ private:
+  const shared_ptr<SyncedMemory> memory_;
+};
+
+// Makes `shadow` the holder of the memory's values.
+void Publish(const shared_ptr<SyncedMemory::Shadow>& shadow, SyncedMemory* memory);
+
+template <typename Form>
+shared_ptr<Form> ShadowAs(const SyncedMemory* memory) {
+  return boost::dynamic_pointer_cast<Form>(memory->shadow());
+}
+
+class ChannelsLast : public SyncedMemory::Shadow {
+ public:
+  explicit ChannelsLast(std::shared_ptr<Kernels> kernels)
+      : kernels_(std::move(kernels)), buffer_(kernels_->mode()) {}
+  // The memory's own shadow if it has a fitting one, or else `spare`, filled from the memory.
+  static shared_ptr<ChannelsLast> Of(SyncedMemory* memory, const ImageShape& shape,
+                                     const shared_ptr<ChannelsLast>& spare);
+  void* Reshape(const ImageShape& shape);
+  void* values() const { return buffer_.get<void>(); }
+  void Fill(SyncedMemory* plain) override;
+
+ private:
+  const std::shared_ptr<Kernels> kernels_;
+  Buffer buffer_;
+  ImageShape shape_{};
+};
+
+// Values that fusion never stored. Reading them is an error.
+class Withheld : public SyncedMemory::Shadow {
+ public:
+  explicit Withheld(std::string advice) : advice_(std::move(advice)) {}
+  // For a layer that is about to overwrite the memory.
+  static void Release(SyncedMemory* memory);
+  void Fill(SyncedMemory* plain) override;
+
+ private:
+  const std::string advice_;
+};
+
+// A cleared gradient, which the first gradient to arrive replaces.
+class Zeros : public SyncedMemory::Shadow {
+ public:
+  void Fill(SyncedMemory* plain) override;
+};
+GradientTarget GradientOf(Blob<float>* parameter, Caffe::Brew device);
+
+// Caffe leaves the step that it took in a parameter's diff; that step is the solver's history.
+class CopyOf : public SyncedMemory::Shadow {
+ public:
+  explicit CopyOf(shared_ptr<SyncedMemory> source) : source_(std::move(source)) {}
+  void Fill(SyncedMemory* plain) override;
+
+ private:
+  const shared_ptr<SyncedMemory> source_;
+};
+
+// Tells whether a packed copy of some weights is current: any write to them drops its mark.
+class PackMark {
+ public:
+  bool IsOn(const SyncedMemory* weights) const { return mark_ && weights->shadow() == mark_; }
+  void PutOn(SyncedMemory* weights);
+  void Clear() { mark_.reset(); }
+
+ private:
+  shared_ptr<SyncedMemory::Shadow> mark_;
+};
+
+}  // namespace caffe

@@ -1,0 +1,165 @@
+#include "pycaffe/bindings.hpp"
+
+#include <boost/make_shared.hpp>
+#include <boost/python.hpp>
+#include <mutex>
+
+#include "caffe/caffe.hpp"
+#include "caffe/layers/python_layer.hpp"
+#include "caffe/util/upgrade_proto.hpp"
+#include "engine/shadows.hpp"
+
+namespace caffe {
+namespace {
+
+// Sends Caffe's log to a file that can change between runs, and nothing to the terminal.
+class FileLog : public google::LogSink {
+ public:
+  static void Open(const string& path) {
+    static FileLog* const log = new FileLog();
+    const std::lock_guard<std::mutex> lock(log->mutex_);
+    log->file_ = std::ofstream(path, std::ios::app);
+  }
+
+  void send(google::LogSeverity severity, const char*, const char* file, int line,
+            const google::LogMessageTime& time, const char* message, size_t length) override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    file_ << ToString(severity, file, line, time, message, length) << std::endl;
+  }
+
+ private:
+  FileLog() {
+    if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging("caffe");
+    for (int severity = 0; severity < google::NUM_SEVERITIES; ++severity) {
+      google::SetLogDestination(severity, "");
+    }
+    FLAGS_stderrthreshold = google::NUM_SEVERITIES;
+    google::AddLogSink(this);
+  }
+
+  std::mutex mutex_;
+  std::ofstream file_;
+};
+
+// [(layer name, [Blob])] of a .caffemodel in the old or the new format.
+bp::list ReadCaffemodel(const string& path) {
+  NetParameter model;
+  ReadNetParamsFromBinaryFileOrDie(path, &model);
+  bp::list layers;
+  for (const LayerParameter& layer : model.layer()) {
+    bp::list blobs;
+    for (const BlobProto& stored : layer.blobs()) {
+      const auto blob = boost::make_shared<Blob<float>>();
+      blob->FromProto(stored);
+      blobs.append(blob);
+    }
+    if (layer.blobs_size()) layers.append(bp::make_tuple(layer.name(), blobs));
+  }
+  return layers;
+}
+
+// Nets cross to and from Python serialised, since each side has its own protobuf.
+NetParameter FromBytes(const string& bytes) {
+  NetParameter net;
+  CHECK(net.ParseFromString(bytes));
+  return net;
+}
+
+bp::object ToBytes(const NetParameter& net) {
+  const string bytes = net.SerializeAsString();
+  return bp::object(bp::handle<>(PyBytes_FromStringAndSize(bytes.data(), bytes.size())));
+}
+
+bp::object UpgradeNet(const string& bytes) {
+  NetParameter net = FromBytes(bytes);
+  UpgradeNetAsNeeded("the net", &net);
+  return ToBytes(net);
+}
+
+bp::object FilterNet(const string& bytes) {
+  NetParameter filtered;
+  Net<float>::FilterNet(FromBytes(bytes), &filtered);
+  return ToBytes(filtered);
+}
+
+// -1 in a build without CUDA.
+int GpuCount() {
+#ifdef CPU_ONLY
+  return -1;
+#else
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+#endif
+}
+
+void Synchronize() {
+#ifndef CPU_ONLY
+  if (Caffe::mode() == Caffe::GPU) CUDA_CHECK(cudaDeviceSynchronize());
+#endif
+}
+
+// Runs `batches` forward passes, and returns the named blobs, all of one size, as a Blob of
+// names x batches x size. Reading them from Python instead would stall the GPU after each batch.
+shared_ptr<Blob<float>> CollectOutputs(Net<float>& net, const bp::list& names, int batches) {
+  std::vector<shared_ptr<Blob<float>>> outputs;
+  for (int i = 0; i < bp::len(names); ++i) {
+    outputs.push_back(net.blob_by_name(bp::extract<string>(names[i])));
+    CHECK(outputs.back() && outputs.back()->count() == outputs[0]->count());
+  }
+  const int size = outputs.at(0)->count();
+  const auto all = boost::make_shared<Blob<float>>(vector<int>{int(outputs.size()), batches, size});
+  for (int batch = 0; batch < batches; ++batch) {
+    if (PyErr_CheckSignals()) bp::throw_error_already_set();
+    net.Forward();
+    for (int i = 0; i < outputs.size(); ++i) {
+      caffe_copy(size, ReadOn(Caffe::mode(), outputs[i]->data().get()),
+                 WriteOn(Caffe::mode(), all->data().get()) + (i * batches + batch) * size);
+    }
+  }
+  return all;
+}
+
+// Blob.data and Blob.diff. The array keeps its memory alive, and tells the engine that it exists.
+template <bool kDiff>
+bp::object ArrayOf(Blob<float>& blob) {
+  LOG_IF(FATAL, blob.count() == 0) << "the blob is empty";
+  const shared_ptr<SyncedMemory> memory = kDiff ? blob.diff() : blob.data();
+  bp::list shape;
+  for (int size : blob.shape()) shape.append(size);
+  bp::dict interface;
+  interface["version"] = 3;
+  interface["typestr"] = "<f4";
+  interface["shape"] = bp::tuple(shape);
+  interface["data"] = bp::make_tuple(reinterpret_cast<uintptr_t>(memory->mutable_cpu_data()), false);
+  const bp::object view(boost::make_shared<HostView>(memory));
+  bp::setattr(view, "__array_interface__", interface);
+  return bp::import("numpy").attr("asarray")(view);
+}
+
+// Registered here, so that libcaffe itself depends on no Python.
+shared_ptr<Layer<float>> CreatePythonLayer(const LayerParameter& param) {
+  const PythonParameter& python = param.python_param();
+  const bp::object layer = bp::import(python.module().c_str()).attr(python.layer().c_str())(param);
+  return bp::extract<shared_ptr<PythonLayer<float>>>(layer)();
+}
+
+}  // namespace
+
+void AddSpdrfBindings() {
+  bp::def("log_to_file", &FileLog::Open);
+  bp::def("read_caffemodel", &ReadCaffemodel);
+  bp::def("upgrade_net", &UpgradeNet);
+  bp::def("filter_net", &FilterNet);
+  bp::def("collect_outputs", &CollectOutputs);
+  bp::def("gpu_count", &GpuCount);
+  bp::def("synchronize", &Synchronize);
+  bp::class_<HostView, shared_ptr<HostView>, boost::noncopyable>("HostView", bp::no_init);
+  const bp::object property = bp::import("builtins").attr("property");
+  bp::setattr(bp::scope().attr("Blob"), "data", property(bp::make_function(&ArrayOf<false>)));
+  bp::setattr(bp::scope().attr("Blob"), "diff", property(bp::make_function(&ArrayOf<true>)));
+  LayerRegistry<float>::AddCreator("Python", &CreatePythonLayer);
+}
+
+}  // namespace caffe

@@ -1,0 +1,58 @@
+// The GPU's side of device.hpp.
+#pragma once
+
+#include "support/device.hpp"
+
+namespace caffe {
+
+struct WarpTeam {
+  static constexpr int kSize = 32;
+  __device__ int lane() const { return threadIdx.x; }
+  __device__ bool leads() const { return lane() == 0; }
+  __device__ Strided<kSize> Share(int count) const { return {lane(), count}; }
+  __device__ void Sync() const { __syncwarp(); }
+  template <typename T>
+  __device__ T Sum(T value) const {
+    for (int step = kSize / 2; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+    return value;
+  }
+  template <typename T>
+  __device__ T Max(T value) const {
+    for (int step = kSize / 2; step; step /= 2) value = max(value, __shfl_xor_sync(~0u, value, step));
+    return value;
+  }
+};
+
+template <typename Task>
+__global__ void RunTeams(int count, Task task) {
+  const int item = blockIdx.x * blockDim.y + threadIdx.y;
+  if (item < count) task(WarpTeam(), item);
+}
+
+struct Gpu {
+  template <typename Task>
+  static void ForEach(int count, const Task& task) {
+    constexpr int kTeams = 4;
+    RunTeams<<<(count + kTeams - 1) / kTeams, dim3(WarpTeam::kSize, kTeams)>>>(count, task);
+    CUDA_POST_KERNEL_CHECK;
+  }
+
+  template <typename T>
+  static const T* Read(const Blob<T>* blob) {
+    return blob->gpu_data();
+  }
+  template <typename T>
+  static T* Write(Blob<T>* blob) {
+    return blob->mutable_gpu_data();
+  }
+  template <typename T>
+  static const T* ReadDiff(const Blob<T>* blob) {
+    return blob->gpu_diff();
+  }
+  template <typename T>
+  static T* WriteDiff(Blob<T>* blob) {
+    return blob->mutable_gpu_diff();
+  }
+};
+
+}  // namespace caffe

@@ -1,0 +1,10 @@
+#include <gtest/gtest.h>
+
+#include "caffe/common.hpp"
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  google::InitGoogleLogging(argv[0]);
+  FLAGS_minloglevel = google::GLOG_ERROR;
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,248 @@
+// The fast engine against Caffe's own CPU code.
+#include <sstream>
+
+#include "caffe/sgd_solvers.hpp"
+#include "support/random.hpp"
+#include "tests/support.hpp"
+
+namespace caffe {
+
+struct EngineCase {
+  const char* name;
+  Caffe::Brew mode;
+  NetParameter::Precision precision;
+  double tolerance;  // In relative norm.
+};
+
+double RelativeError(const std::vector<double>& found, const std::vector<double>& expected) {
+  double error = 0, norm = 1e-30;
+  for (size_t i = 0; i < found.size(); ++i) {
+    error += std::pow(found[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / norm);
+}
+
+class Layers {
+ public:
+  Layers(int samples, int channels, int height, int width) {
+    text_ << "layer { name: 'data' type: 'Input' top: 'data' input_param { shape { dim: ["
+          << samples << "," << channels << "," << height << "," << width << "] } } }";
+  }
+  Layers& Convolution(const string& name, int outputs, const string& settings = "kernel_size: 3 pad: 1") {
+    return Add(name, "Convolution", "convolution_param { " + Filled(outputs) + settings + " }");
+  }
+  Layers& Product(const string& name, int outputs, const string& extra = "") {
+    return Add(name, "InnerProduct", "inner_product_param { " + Filled(outputs) + " }" + extra);
+  }
+  Layers& Relu() {
+    text_ << "layer { name: 'relu_" << top_ << "' type: 'ReLU' bottom: '" << top_ << "' top: '"
+          << top_ << "' }";
+    return *this;
+  }
+  Layers& Pool() {
+    return Add("pool_" + top_, "Pooling", "pooling_param { pool: MAX kernel_size: 2 stride: 2 }");
+  }
+  Layers& Add(const string& name, const string& type, const string& settings) {
+    text_ << "layer { name: '" << name << "' type: '" << type << "' bottom: '" << top_
+          << "' top: '" << name << "' " << settings << " }";
+    top_ = name;
+    return *this;
+  }
+  string text() const { return text_.str(); }
+
+ private:
+  static string Filled(int outputs) {
+    return "num_output: " + std::to_string(outputs) + " weight_filler { type: 'msra' }" +
+           " bias_filler { type: 'gaussian' std: 0.1 } ";
+  }
+  std::ostringstream text_;
+  string top_ = "data";
+};
+
+class EngineTest : public testing::TestWithParam<EngineCase> {
+ protected:
+  void SetUp() override { USE_MODE_OR_SKIP(GetParam().mode); }
+
+  // Makes the same solver twice, with the same weights and input.
+  void Build(const Layers& layers, const string& settings = "") {
+    auto param = Parse<SolverParameter>(
+        "base_lr: 1e-3 lr_policy: 'fixed' momentum: 0.9 weight_decay: 0.05 random_seed: 5 " +
+        settings + " net_param { force_backward: true " + layers.text() + " }");
+    for (bool fast : {false, true}) {
+      Caffe::set_mode(fast ? GetParam().mode : Caffe::CPU);
+      param.mutable_net_param()->set_engine(fast ? NetParameter::FAST : NetParameter::CAFFE);
+      if (fast) param.mutable_net_param()->set_precision(GetParam().precision);
+      solvers_[fast].reset(new SGDSolver<float>(param));
+      FillCoarse(net(fast).input_blobs()[0], false);
+    }
+  }
+
+  // Values that every precision holds exactly.
+  static void FillCoarse(Blob<float>* blob, bool diff) {
+    rng_t random(blob->count());
+    float* values = diff ? blob->mutable_cpu_diff() : blob->mutable_cpu_data();
+    for (int i = 0; i < blob->count(); ++i) values[i] = (RandomBelow(255, &random) - 127) / 64.f;
+  }
+
+  Net<float>& net(bool fast) { return *solvers_[fast]->net(); }
+
+  template <typename Action>
+  void OnBoth(const Action& action) {
+    for (bool fast : {false, true}) {
+      Caffe::set_mode(fast ? GetParam().mode : Caffe::CPU);
+      action(*solvers_[fast], net(fast));
+    }
+  }
+
+  void ForwardAndBackward() {
+    OnBoth([](Solver<float>&, Net<float>& net) {
+      net.Forward();
+      FillCoarse(net.output_blobs()[0], true);
+      net.Backward();
+    });
+  }
+
+  void ExpectSameData(const string& blob) {
+    EXPECT_LE(RelativeError(Values(*net(true).blob_by_name(blob)),
+                            Values(*net(false).blob_by_name(blob))),
+              GetParam().tolerance)
+        << blob;
+  }
+
+  // Rounding flips some ReLUs and pooling winners, each of which moves a whole gradient; the share
+  // flipped is about the rounding error, so the norm grows as its root.
+  double KinkTolerance() const {
+    return GetParam().tolerance > 1e-4 ? 1.5 * std::sqrt(GetParam().tolerance) : 1e-4;
+  }
+
+  void ExpectSameGradients(double tolerance) {
+    for (int i = 0; i < net(true).params().size(); ++i) {
+      EXPECT_LE(RelativeError(Diffs(*net(true).params()[i]), Diffs(*net(false).params()[i])),
+                tolerance)
+          << "parameter " << i;
+    }
+    EXPECT_LE(RelativeError(Diffs(*net(true).input_blobs()[0]), Diffs(*net(false).input_blobs()[0])),
+              tolerance);
+  }
+
+  static Layers SmallVgg() {
+    Layers layers(5, 3, 14, 11);
+    layers.Convolution("a", 16).Relu().Convolution("b", 32).Relu().Pool();
+    layers.Convolution("c", 16).Relu().Pool().Product("d", 70).Relu().Product("e", 9);
+    return layers;
+  }
+
+  std::unique_ptr<SGDSolver<float>> solvers_[2];
+};
+
+TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
+  rng_t random(3);
+  const auto pick = [&](std::vector<int> choices) { return choices[RandomBelow(choices.size(), &random)]; };
+  for (int trial = 0; trial < 24; ++trial) {
+    Layers layers(pick({1, 2, 3, 7}), pick({1, 3, 8, 16, 48, 80}), pick({5, 8, 13, 22}),
+                  pick({5, 6, 16, 19}));
+    const string others[] = {"kernel_size: 1", "kernel_size: 5 pad: 2 stride: 2", "kernel_size: 3",
+                             "kernel_size: 3 pad: 1 bias_term: false"};
+    layers.Convolution("a", pick({5, 8, 16, 32, 64, 96}),
+                       trial % 3 ? "kernel_size: 3 pad: 1" : others[trial / 3 % 4]);
+    const int followers = RandomBelow(4, &random);
+    if (followers & 1) layers.Relu();
+    if (followers & 2) layers.Pool();
+    SCOPED_TRACE(layers.text());
+    Build(layers);
+    ForwardAndBackward();
+    ExpectSameData(followers & 2 ? "pool_a" : "a");
+    ExpectSameGradients(followers ? KinkTolerance() : GetParam().tolerance);
+  }
+}
+
+TEST_P(EngineTest, ProductsOfRandomShapes) {
+  rng_t random(4);
+  for (int trial = 0; trial < 12; ++trial) {
+    Layers layers(1 + RandomBelow(70, &random), 1 + RandomBelow(200, &random), 4, 1 + trial % 4);
+    layers.Product("a", 1 + RandomBelow(150, &random)).Add("loss", "TanH", "loss_weight: 1");
+    SCOPED_TRACE(layers.text());
+    Build(layers);
+    OnBoth([](Solver<float>& solver, Net<float>&) { solver.Step(2); });
+    ExpectSameData("a");
+    ExpectSameGradients(GetParam().tolerance);
+  }
+}
+
+TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
+  Build(SmallVgg());
+  ForwardAndBackward();
+  ForwardAndBackward();
+  ExpectSameGradients(KinkTolerance());
+  for (const char* blob : {"a", "pool_b", "pool_c", "d", "e"}) {
+    ExpectSameData(blob);
+    EXPECT_LE(RelativeError(Diffs(*net(true).blob_by_name(blob)), Diffs(*net(false).blob_by_name(blob))),
+              KinkTolerance())
+        << blob;
+  }
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_REFUSED(net(true).blob_by_name("b")->cpu_data(), "stop the forward pass at 'relu_b'");
+  }
+  EXPECT_REFUSED(net(true).BackwardFromTo(5, 5), "cannot start or end there");
+}
+
+TEST_P(EngineTest, PartialPassesAndEditsActAsInCaffe) {
+  Build(SmallVgg());
+  OnBoth([](Solver<float>&, Net<float>& net) {
+    net.Forward();
+    net.ForwardTo(3);
+  });
+  ExpectSameData("b");  // Before its ReLU.
+  OnBoth([](Solver<float>&, Net<float>& net) {
+    FillCoarse(net.blob_by_name("b").get(), false);
+    for (const auto& parameter : net.params()) parameter->scale_data(-1.25);
+    net.ForwardFrom(4);
+  });
+  ExpectSameData("e");
+  OnBoth([](Solver<float>&, Net<float>& net) {
+    net.input_blobs()[0]->Reshape(9, 3, 13, 12);
+    FillCoarse(net.input_blobs()[0], false);
+    net.Forward();
+  });
+  ExpectSameData("e");
+}
+
+TEST_P(EngineTest, SolverTakesTheSameSteps) {
+  for (const char* settings : {"", "iter_size: 2", "clip_gradients: 1", "regularization_type: 'L1'"}) {
+    SCOPED_TRACE(settings);
+    Layers layers = SmallVgg();
+    layers.Product("f", 12, "param { lr_mult: 2 decay_mult: 0 } param { lr_mult: 0 }");
+    Build(layers.Add("loss", "TanH", "loss_weight: 0.1"), settings);
+    std::vector<std::vector<double>> moves[2];
+    OnBoth([&](Solver<float>& solver, Net<float>& net) {
+      auto& moved = moves[&solver == solvers_[true].get()];
+      for (const auto& parameter : net.params()) moved.push_back(Values(*parameter));
+      solver.Step(4);
+      for (int i = 0; i < moved.size(); ++i) {
+        for (int j = 0; j < moved[i].size(); ++j) moved[i][j] -= net.params()[i]->cpu_data()[j];
+      }
+    });
+    for (int i = 0; i < moves[0].size(); ++i) {
+      EXPECT_LE(RelativeError(moves[true][i], moves[false][i]), std::max(KinkTolerance(), 1e-3)) << i;
+    }
+    ExpectSameData("loss");
+  }
+}
+
+TEST_P(EngineTest, RepeatsExactly) {
+  std::vector<double> results[2];
+  for (auto& result : results) {
+    Build(SmallVgg().Add("loss", "TanH", "loss_weight: 1"));
+    solvers_[true]->Step(5);
+    result = Values(*net(true).params()[0]);
+  }
+  EXPECT_EQ(results[0], results[1]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Engines, EngineTest,
+                         testing::Values(EngineCase{"GpuTf32", Caffe::GPU, NetParameter::FP32, 3e-3},
+                                         EngineCase{"GpuBf16", Caffe::GPU, NetParameter::BF16, 2e-2}),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace caffe

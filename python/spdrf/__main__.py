@@ -1,0 +1,3 @@
+from spdrf.cli import main
+
+main(prog_name="spdrf")

@@ -1,0 +1,125 @@
+"""Starting weights, from a .caffemodel or from Hugging Face, and a check that they fit a net."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from spdrf import backend, nets
+from spdrf.backend import Message, Net, Weights
+from spdrf.errors import SpdrfError, refuse_if_any
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    layers: Weights
+    # The input that the weights expect, in BGR, where their source says.
+    mean: list[float] | None = None
+    scale: list[float] | None = None
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr(list(self.layers)).encode())
+        for blobs in self.layers.values():
+            for blob in blobs:
+                digest.update(blob.data)
+        return digest.hexdigest()
+
+    def set_input(self, net: Message) -> None:
+        if self.mean and self.scale:
+            for layer in nets.layers_of(net, nets.FACE_DATA):
+                layer.face_param.mean_value[:] = self.mean
+                layer.face_param.scale[:] = self.scale
+
+
+def read_pretrained(source: str) -> Pretrained:
+    if source.startswith("hf:"):
+        return _from_hugging_face(source)
+    return Pretrained(source, backend.read_caffemodel(Path(source)))
+
+
+def _from_hugging_face(source: str) -> Pretrained:
+    from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.
+
+    def download(name: str) -> Path:
+        try:
+            return Path(hf_hub_download(source.removeprefix("hf:"), name))
+        except Exception as error:  # Its HTTP client's errors share no base class with its own.
+            raise SpdrfError(f"cannot download {name} of {source}: {error}") from error
+
+    config = json.loads(download("config.json").read_bytes())
+    if not re.fullmatch(r"vgg\d+", config.get("architecture", "")):
+        raise SpdrfError(f"{source} is not one of timm's plain VGG models, which are all we convert")
+    return convert_vgg(source, load_file(download("model.safetensors")), config["pretrained_cfg"])
+
+
+def convert_vgg(
+    name: str, tensors: dict[str, np.ndarray], preprocessing: dict[str, list[float]]
+) -> Pretrained:
+    """Give timm's tensors VGG's Caffe names, and make them take BGR."""
+    places = sorted(int(m[1]) for key in tensors if (m := re.fullmatch(r"features\.(\d+)\.bias", key)))
+    names = {}
+    block, within = 1, 0
+    for previous, place in zip([places[0], *places], places, strict=False):
+        # timm numbers ReLUs and poolings too, so a gap of three has a pooling in it.
+        block, within = (block + 1, 1) if place - previous == 3 else (block, within + 1)
+        names[f"conv{block}_{within}"] = f"features.{place}"
+    names |= {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2"}
+
+    layers = {ours: [tensors[f"{at}.weight"], tensors[f"{at}.bias"]] for ours, at in names.items()}
+    layers["conv1_1"][0] = np.ascontiguousarray(layers["conv1_1"][0][:, ::-1])
+    for product in ("fc6", "fc7"):
+        layers[product][0] = layers[product][0].reshape(len(layers[product][0]), -1)
+    # The scaling stays in the data layer: folded into conv1_1, it would change that layer's
+    # effective learning rate and the meaning of its zero padding.
+    mean = [255 * value for value in reversed(preprocessing["mean"])]
+    scale = [1 / (255 * value) for value in reversed(preprocessing["std"])]
+    return Pretrained(name, layers, mean, scale)
+
+
+def _shapes(blobs: list[np.ndarray] | Net) -> list[tuple[int, ...]]:
+    """Without the leading ones to which Caffe's old format pads every shape."""
+    return [tuple(map(int, np.trim_zeros(np.array(list(b.shape)) - 1, "f") + 1)) for b in blobs]
+
+
+def check_fit(pretrained: Pretrained | None, net: Message, model: Net) -> list[str]:
+    """Return the layers that will be loaded. Caffe itself would skip a misnamed one in silence."""
+    stored = pretrained.layers if pretrained else {}
+    layers = [layer for layer in net.layer if layer.name in model.params]
+    loaded = [layer.name for layer in layers if layer.name in stored]
+    if pretrained and not loaded:
+        raise SpdrfError(
+            f"{pretrained.name} matches no layer of the net; it has: {', '.join(stored) or 'none'}"
+        )
+    unused = {name: _shapes(blobs) for name, blobs in stored.items() if name not in loaded}
+    problems = []
+    for place, layer in enumerate(layers):
+        name, shapes = layer.name, _shapes(model.params[layer.name])
+        if name in stored:
+            if shapes != _shapes(stored[name]):
+                problems.append(
+                    f"layer '{name}' has shapes {shapes}, but the weights have "
+                    f"{_shapes(stored[name])}; rename it to start it anew"
+                )
+            continue
+        twins = [other for other, other_shapes in unused.items() if other_shapes == shapes]
+        hint = f" (is it '{twins[0]}', mistyped?)" if twins else ""
+        if nets.lacks_filler(layer):
+            problems.append(f"layer '{name}' is not loaded{hint}, and has no weight_filler")
+        elif pretrained and nets.is_frozen(layer, len(shapes)):
+            problems.append(f"layer '{name}' is not loaded{hint}, but is frozen")
+        elif twins and any(later.name in stored for later in layers[place:]):
+            problems.append(f"layer '{name}' is not loaded{hint}, but layers after it are")
+    heading = f"{pretrained.name} does not fit the net" if pretrained else "the net needs --weights"
+    refuse_if_any(problems, heading)
+    return loaded
+
+
+def load_into(model: Net, weights: Weights) -> None:
+    for name, blobs in model.params.items():
+        for blob, values in zip(blobs, weights.get(name, []), strict=False):
+            blob.data[...] = values.reshape(blob.data.shape)

@@ -1,0 +1,70 @@
+"""The fast engine and the GPU against Caffe's own CPU code, through pycaffe."""
+
+import numpy as np
+import pytest
+
+from spdrf import Hardware, Model, backend, nets, train
+from spdrf.recipe import load_recipe
+from spdrf.synthetic import synthetic_faces
+from spdrf.timing import Stepper
+
+REFERENCE = Hardware(engine="caffe")
+# With the tolerance of a whole net's output, in relative norm.
+SETUPS = {
+    "gpu-caffe": (Hardware(0, "caffe"), 1e-4),
+    "gpu-tf32": (Hardware(0, "fast"), 5e-3),
+    "gpu-bf16": (Hardware(0, "fast", "bf16"), 4e-2),
+}
+
+
+@pytest.fixture(params=SETUPS)
+def setup(request):
+    hardware, tolerance = SETUPS[request.param]
+    if hardware.gpu is not None:
+        request.getfixturevalue("gpu")
+    return hardware, tolerance
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def test_vgg16_step(setup):
+    hardware, tolerance = setup
+    recipe = load_recipe("vgg_face").net
+    net = nets.with_layers(recipe, [layer for layer in recipe.layer if layer.type != "Dropout"])
+    data = net.layer[0]
+    data.sample_param.batch_size, data.face_param.face_size, data.face_param.crop_size = 4, 72, 64
+    data.face_param.scale.append(1 / 64)
+    net = nets.reading(net, synthetic_faces(72, seed=0, count=16).file)
+    results = []
+    for each in (REFERENCE, hardware):
+        stepper = Stepper(net, False, each)  # Takes two steps.
+        blobs = {name: stepper.net.blobs[name].data.copy() for name in ("pool3", "fc7", "features")}
+        steps = {name: blobs[0].diff.copy() for name, blobs in stepper.net.params.items()}
+        results.append((blobs, steps))
+    (expected_blobs, expected_steps), (blobs, steps) = results
+    for name in blobs:
+        assert relative_error(blobs[name], expected_blobs[name]) < tolerance, name
+    for name in steps.keys() - {"forest", "loss"}:
+        # Rounding flips a share of ReLUs and pooling winners; the norm grows as that share's root.
+        assert relative_error(steps[name], expected_steps[name]) < 2 * tolerance**0.5, name
+
+
+def test_paces_agree_repeat_and_move_between_devices(setup, recipe, faces):
+    hardware, tolerance = setup
+    for out, each in (("reference", REFERENCE), ("first", hardware), ("again", hardware)):
+        train(faces.file, recipe, out, methods=["sp"], hardware=each, quiet=True)
+
+    def ages(run, method, on):
+        return Model(run, method, hardware=on).score(faces.file).mean
+
+    assert np.array_equal(ages("first", "sp", hardware), ages("again", "sp", hardware))
+    assert relative_error(ages("first", "drf", hardware), ages("reference", "drf", REFERENCE)) < tolerance
+    on_cpu = ages("first", "sp", Hardware(engine="caffe", precision="fp32"))
+    assert relative_error(ages("first", "sp", hardware), on_cpu) < tolerance
+
+
+def test_an_absent_gpu_is_a_clear_error(spdrf):
+    output = spdrf("train", "--gpu", 99, fails=True)
+    assert ("no GPU support" if backend.gpu_count() < 0 else "there is no GPU 99") in output
