@@ -87,11 +87,12 @@ std::shared_ptr<ConvolutionBlock> ConvolutionBlock::At(const NetParameter& net, 
   int& last = block->last_;
   last += shape.relu = last + 1 < net.layer_size() && IsInPlaceRelu(net.layer(last + 1), blob);
   last += shape.pool = last + 1 < net.layer_size() && IsHalvingMaxPool(net.layer(last + 1), blob);
-  if (shape.pool) {
-    block->unpooled_.reset(new Withheld(
-        "the fast engine pools blob '" + blob + "' without storing it. To read it, stop the " +
-        "forward pass at '" + net.layer(last - 1).name() + "', or set `engine: CAFFE` in the net"));
-  }
+  const string advice = "set `engine: CAFFE` in the net";
+  block->withheld_data_.reset(new Withheld(
+      "the fast engine pools blob '" + blob + "' without storing it. To read it, stop the forward " +
+      "pass at '" + net.layer(first + shape.relu).name() + "', or " + advice));
+  block->withheld_diff_.reset(new Withheld(
+      "the fast engine does not keep the diff of blob '" + blob + "'. To read it, " + advice));
   return block;
 }
 
@@ -126,11 +127,12 @@ bool ConvolutionBlock::Forward(int index, Layer<float>* layer, const Blobs& bott
   if (index == first_ && !fused_) {
     Withheld::Release(top[0]->data().get());
     Withheld::Release(top[0]->diff().get());
+    Withheld::Release(bottom[0]->diff().get());
   }
   if (!fused_) return false;
   if (index == first_) {
     Convolve(layer, *bottom[0]);
-    if (shape_.pool) Publish(unpooled_, top[0]->data().get());
+    if (shape_.pool) Publish(withheld_data_, top[0]->data().get());
   }
   if (index == last_) Publish(output_, top[0]->data().get());
   return true;
@@ -158,14 +160,11 @@ bool ConvolutionBlock::Backward(int index, Layer<float>* layer, const Blobs& top
   if (index == last_) {
     output_diff_ = ChannelsLast::Of(top[0]->diff().get(), shape_.output(), spare_output_diff_);
   }
-  if (index == first_) {
-    Backpropagate(layer, propagate_down, bottom[0]);
-    if (shape_.pool) {
-      Publish(unpooled_, top[0]->diff().get());
-    } else if (shape_.relu) {
-      Publish(output_diff_, top[0]->diff().get());
-    }
-  }
+  // A plain diff is left as Caffe leaves it: masked by Caffe's own ReLU.
+  const bool stays_plain = output_diff_ == spare_output_diff_ && !shape_.pool;
+  if (index != first_) return !stays_plain;
+  Backpropagate(layer, propagate_down, bottom[0]);
+  if (last_ != first_ && !stays_plain) Publish(withheld_diff_, top[0]->diff().get());
   return true;
 }
 

@@ -43,7 +43,7 @@ class ConvolutionBlock : public std::enable_shared_from_this<ConvolutionBlock> {
   std::unique_ptr<Convolver> convolver_;
   PackMark packed_;
   bool fused_ = false;  // In the latest forward pass.
-  shared_ptr<Withheld> unpooled_;
+  shared_ptr<Withheld> withheld_data_, withheld_diff_;
   const shared_ptr<ChannelsLast> output_, input_diff_, spare_input_, spare_output_diff_;
   shared_ptr<ChannelsLast> input_, output_diff_;  // A neighbour's, or the spares.
 };

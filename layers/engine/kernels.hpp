@@ -67,7 +67,7 @@ class Convolver {
   // Called before Forward whenever the weights have changed.
   virtual void Pack(const float* weights) = 0;
   virtual void Forward(const void* input, const float* bias /* or null */, void* output) = 0;
-  // With ReLU and no pooling, it also zeroes output_diff where the output is 0, as Caffe does.
+  // With ReLU and no pooling, it may spoil output_diff.
   virtual void Backward(const void* input, const float* weights, const void* output,
                         void* output_diff, void* input_diff /* or null */,
                         GradientTarget weight_gradient, GradientTarget bias_gradient) = 0;

@@ -65,10 +65,11 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
   void SetUp() override { USE_MODE_OR_SKIP(GetParam().mode); }
 
   // Makes the same solver twice, with the same weights and input.
-  void Build(const Layers& layers, const string& settings = "") {
+  void Build(const Layers& layers, const string& settings = "", bool input_diff = true) {
     auto param = Parse<SolverParameter>(
         "base_lr: 1e-3 lr_policy: 'fixed' momentum: 0.9 weight_decay: 0.05 random_seed: 5 " +
-        settings + " net_param { force_backward: true " + layers.text() + " }");
+        settings + " net_param { " + layers.text() + " }");
+    param.mutable_net_param()->set_force_backward(input_diff);
     for (bool fast : {false, true}) {
       Caffe::set_mode(fast ? GetParam().mode : Caffe::CPU);
       param.mutable_net_param()->set_engine(fast ? NetParameter::FAST : NetParameter::CAFFE);
@@ -154,6 +155,26 @@ TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
     ForwardAndBackward();
     ExpectSameData(followers & 2 ? "pool_a" : "a");
     ExpectSameGradients(followers ? KinkTolerance() : GetParam().tolerance);
+    if (followers == 1) {
+      EXPECT_LE(RelativeError(Diffs(*net(true).output_blobs()[0]), Diffs(*net(false).output_blobs()[0])), KinkTolerance());
+    }
+  }
+}
+
+TEST_P(EngineTest, FirstLayerOfVgg) {
+  for (int side : {1, 7, 90}) {
+    for (bool input_diff : {false, true}) {
+      Layers layers(5, 3, side, side + 2);
+      Build(layers.Convolution("a", 64).Relu().Add("loss", "TanH", "loss_weight: 1"), "", input_diff);
+      // Then no precision rounds the sums differently, and no ReLU flips.
+      OnBoth([](Solver<float>&, Net<float>& net) {
+        for (const auto& parameter : net.params()) FillCoarse(parameter.get(), false);
+        net.params()[0]->scale_data(1. / 8);
+      });
+      ForwardAndBackward();
+      ExpectSameData("a");
+      ExpectSameGradients(GetParam().tolerance);
+    }
   }
 }
 
@@ -177,6 +198,7 @@ TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
   ExpectSameGradients(KinkTolerance());
   for (const char* blob : {"a", "pool_b", "pool_c", "d", "e"}) {
     ExpectSameData(blob);
+    if (blob == string("a")) continue;
     EXPECT_LE(RelativeError(Diffs(*net(true).blob_by_name(blob)), Diffs(*net(false).blob_by_name(blob))),
               KinkTolerance())
         << blob;
@@ -184,6 +206,7 @@ TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_REFUSED(net(true).blob_by_name("b")->cpu_data(), "stop the forward pass at 'relu_b'");
   }
+  EXPECT_REFUSED(net(true).blob_by_name("a")->cpu_diff(), "does not keep the diff of blob 'a'");
   EXPECT_REFUSED(net(true).BackwardFromTo(5, 5), "cannot start or end there");
 }
 

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Packs a CUDA build, its tests and its benchmark for an offline machine with CUDA 13, cuDNN 9 and
+# Python 3.12. Unpack it there and run check.sh.
+#   gpu_bundle.sh OUT.tar.xz
+# It needs Python 3.12's headers here: python3.12 on PATH or in pyenv, or SPDRF_BUNDLE_PYTHON.
+set -euo pipefail
+[[ $# == 1 ]] || { echo "usage: $0 OUT.tar.xz" >&2; exit 2; }
+out=$(realpath -m "$1")
+source "$(dirname "$0")/paths.sh"
+cd "$root"
+
+include=$(PYENV_VERSION=3.12 "${SPDRF_BUNDLE_PYTHON:-python3.12}" -c \
+  'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null || true)
+[[ -f $include/Python.h ]] || {
+  echo "No Python 3.12 with headers found; name one in SPDRF_BUNDLE_PYTHON." >&2
+  exit 1
+}
+SPDRF_CUDA=ON tools/setup.sh
+
+# Debian builds Boost.Python for its own Python only. This source matches Debian 12's headers.
+boost=$build/boost-python
+if [[ ! -d $boost/src ]]; then
+  tools/fetch_source.sh boost1.74 bookworm \
+    192f5df504d282cb81288f88232d8af45b64a9ab531e1c7cf8ae955f16f6bb28 "$build/downloads/boost.tar.xz"
+  mkdir -p "$boost"
+  tar -xf "$build/downloads/boost.tar.xz" -C "$boost" --strip-components=3 --wildcards '*/libs/python/src'
+  # Python 3.10 dropped _Py_fopen, and 3.11 the assignment to Py_TYPE and Py_SIZE.
+  sed -i -E 's/_Py_fopen/fopen/; s/Py_TYPE(\([^()]+\)) =/((PyObject*)\1)->ob_type =/
+    s/Py_SIZE(\([^()]+\)) =/((PyVarObject*)\1)->ob_size =/' \
+    "$boost"/src/*.cpp "$boost"/src/object/*.cpp
+  # Python 3.11 refuses the garbage collector's flag on a type with nothing to traverse.
+  sed -i '/| Py_TPFLAGS_HAVE_GC/d' "$boost/src/object/enum.cpp"
+fi
+cmake -B "$build" -DBUNDLE_PYTHON_INCLUDE="$include" -DBUNDLE_BOOST_PYTHON="$boost/src" >/dev/null
+cmake --build "$build" --parallel "$(nproc)" --target bundle_pycaffe layer_tests
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+bundle=$scratch/spdrf-gpu
+mkdir -p "$bundle"/{lib,licences,tools}
+cp -r LICENSE pyproject.toml prototxt python "$build/layer_tests" tools/check.sh "$bundle"
+cp -r tools/benchmark "$bundle/tools"
+packages=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+cp -r "$packages"/{caffe,spdrf,spdrf_caffe-*.dist-info} "$bundle/python"
+mv "$bundle/python/caffe/libcaffe.so" "$bundle/lib"
+cp "$build/bundle-python/_caffe.so" "$bundle/python/caffe"
+
+# Every library of Debian's but the C and C++ runtimes, which any Linux has, with its licence.
+ldd "$build/libcaffe.so" | awk '$3 ~ /^\// {print $3}' |
+  grep -vE '/lib(c|m|dl|rt|pthread|resolv|stdc\+\+|gcc_s|cudart|cublas|cublasLt|curand|cudnn)\.so' |
+  while read -r library; do
+    cp "$library" "$bundle/lib"
+    package=$(dpkg-query -S "*/$(basename "$(realpath "$library")")" | head -n 1 | cut -d: -f1)
+    cp "/usr/share/doc/$package/copyright" "$bundle/licences/$package"
+  done
+strip "$bundle"/{layer_tests,lib/libcaffe.so,python/caffe/_caffe.so}
+tar -C "$scratch" --exclude=__pycache__ -c spdrf-gpu | xz -T0 -3 >"$out"
+echo "Wrote $out ($(du -m "$out" | cut -f1) MB)"
