@@ -59,6 +59,7 @@ if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/pa
     libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev \
     libgoogle-glog-dev libgtest-dev libhdf5-dev libopenblas-openmp-dev libprotobuf-dev \
     protobuf-compiler
+  [[ $(uname -m) != x86_64 ]] || install_system_packages libxsmm-dev
   if [[ ! -f $venv/created.stamp ]]; then
     say "creating $venv"
     /usr/bin/python3 -m venv "$venv" # The system's Boost.Python is built for this Python.

@@ -73,15 +73,17 @@ class FastEngine : public Engine<float> {
 template <>
 shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
   // debug_info reads every blob, so nothing could be fused.
-  if (net.engine() == NetParameter::FAST && !net.debug_info()) {
-#ifndef CPU_ONLY
-    if (Caffe::mode() == Caffe::GPU) {
-      return boost::make_shared<FastEngine>(MakeGpuKernels(net.precision()));
-    }
-#endif
+  if (net.engine() == NetParameter::CAFFE || net.debug_info()) {
+    LOG_IF(FATAL, net.precision() != NetParameter::FP32) << "bf16 needs the fast engine";
+    return boost::make_shared<Engine<float>>();
   }
-  LOG_IF(FATAL, net.precision() != NetParameter::FP32) << "bf16 needs the fast engine, on a GPU";
-  return boost::make_shared<Engine<float>>();
+#ifndef CPU_ONLY
+  if (Caffe::mode() == Caffe::GPU) {
+    return boost::make_shared<FastEngine>(MakeGpuKernels(net.precision()));
+  }
+#endif
+  // Whatever the precision: Winograd saves more than bf16 would, and cannot bear its rounding.
+  return boost::make_shared<FastEngine>(MakeCpuKernels());
 }
 
 template <>

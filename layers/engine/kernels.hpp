@@ -9,7 +9,7 @@
 
 #include "caffe/common.hpp"
 #include "caffe/proto/caffe.pb.h"
-#include "support/device.hpp"
+#include "engine/descent.hpp"
 
 namespace caffe {
 
@@ -41,16 +41,6 @@ struct GradientTarget {
   bool add = false;
   HOST_DEVICE void Put(size_t i, float gradient) const {
     values[i] = add ? values[i] + gradient : gradient;
-  }
-};
-
-// Caffe's SGD with momentum and L2 decay, for one value.
-struct Descent {
-  float rate, momentum, decay, gradient_scale;
-  template <typename Value>
-  HOST_DEVICE void Apply(Value gradient, Value& weight, Value& history) const {
-    history = momentum * history + rate * (gradient_scale * gradient + decay * weight);
-    weight -= history;
   }
 };
 
@@ -106,6 +96,7 @@ class Kernels {
   virtual void Update(const std::vector<ParameterUpdate>& updates) const = 0;
 };
 
+std::shared_ptr<Kernels> MakeCpuKernels();
 std::shared_ptr<Kernels> MakeGpuKernels(NetParameter::Precision precision);
 
 }  // namespace caffe

@@ -51,7 +51,7 @@ struct SampleLoss {
         const Dtype error = forest.TreeMean(team, t, reach) - label[i];
         sum += error * error / (2 * scale);
         for (int l : team.Share(leaves)) {
-          slope[l] = w / trees * error / scale * std::exp(reach[l]) * forest.mean[t * leaves + l];
+          slope[l] = w / trees * error / scale * std::exp(reach[l]) * forest.gaussians[t * leaves + l].mean;
         }
       } else {
         const Dtype own =
@@ -130,7 +130,7 @@ class CappedLikelihoodLossLayer : public Layer<Dtype> {
     const int samples = bottom[0]->shape(0);
     Device::ForEach(
         samples,
-        SampleLoss<Dtype>{ViewLeaves<Device>(bottom[1], &log_normaliser_), param.objective(),
+        SampleLoss<Dtype>{ViewLeaves<Device>(bottom[1], &gaussians_), param.objective(),
                           Dtype(std::log(param.epsilon())), Device::Read(label_variance),
                           Device::Read(bottom[0]), Device::Read(bottom[2]),
                           bottom.size() > 3 ? Device::Read(bottom[3]) : nullptr,
@@ -157,7 +157,7 @@ class CappedLikelihoodLossLayer : public Layer<Dtype> {
 
   bool started_ = false;
   LeafUpdate<Dtype> leaf_update_;
-  Blob<Dtype> log_normaliser_, by_tree_, kept_weight_, loss_, gradient_;
+  Blob<Dtype> gaussians_, by_tree_, kept_weight_, loss_, gradient_;
 };
 
 }  // namespace caffe

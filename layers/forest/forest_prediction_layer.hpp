@@ -11,7 +11,7 @@
 // Tops after the first are optional. The layer has no gradient.
 #pragma once
 
-#include "forest/forest_math.hpp"
+#include "forest/forest_blobs.hpp"
 
 namespace caffe {
 
@@ -33,9 +33,10 @@ struct PredictSample {
     }
     for (int leaf : team.Share(forest.count())) {
       const Dtype share = std::exp(reach[leaf]) / forest.trees;
-      const Dtype offset = forest.mean[leaf] - mean;
-      variance += share * (forest.variance[leaf] + offset * offset);
-      entropy += share * (Dtype(0.5) - forest.log_normaliser[leaf]);
+      const Gaussian<Dtype> gaussian = forest.gaussians[leaf];
+      const Dtype offset = gaussian.mean - mean;
+      variance += share * (gaussian.variance() + offset * offset);
+      entropy += share * (Dtype(0.5) - gaussian.log_normaliser);
     }
     const Dtype results[4] = {
         mean, team.Sum(variance), team.Sum(entropy),
@@ -69,7 +70,7 @@ class ForestPredictionLayer : public Layer<Dtype> {
  private:
   template <typename Device>
   void ForwardOn(const Blobs& bottom, const Blobs& top) {
-    PredictSample<Dtype> task{ViewLeaves<Device>(bottom[1], &log_normaliser_),
+    PredictSample<Dtype> task{ViewLeaves<Device>(bottom[1], &gaussians_),
                               Device::Read(bottom[0]),
                               top.size() > 3 ? Device::Read(bottom[2]) : nullptr,
                               Device::Write(&posterior_),
@@ -79,7 +80,7 @@ class ForestPredictionLayer : public Layer<Dtype> {
     Device::ForEach(bottom[0]->shape(0), task);
   }
 
-  Blob<Dtype> log_normaliser_, posterior_, by_tree_;
+  Blob<Dtype> gaussians_, posterior_, by_tree_;
 };
 
 }  // namespace caffe

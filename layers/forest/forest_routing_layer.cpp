@@ -52,7 +52,8 @@ void ForestRoutingLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
         << feature_count << "; rename the layer to draw new trees";
   }
   const int samples = bottom[0]->shape(0);
-  log_branch_.Reshape({samples, trees_, 2 * (leaves_ - 1)});
+  branch_.Reshape({samples, trees_, 2 * (leaves_ - 1)});
+  by_node_.ReshapeLike(branch_);
   top[0]->Reshape({samples, trees_, leaves_});
   top[1]->ReshapeLike(*this->blobs_[1]);
   top[1]->ShareData(*this->blobs_[1]);

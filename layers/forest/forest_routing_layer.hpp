@@ -10,7 +10,7 @@
 //   blobs[1]   2 x T x L  the leaves, which CappedLikelihoodLoss trains through top[1]
 #pragma once
 
-#include "forest/forest_math.hpp"
+#include "forest/forest_blobs.hpp"
 
 namespace caffe {
 
@@ -19,25 +19,29 @@ struct RouteSample {
   int trees, leaves, feature_count;
   const Dtype* index;     // T x S
   const Dtype* features;  // N x F
-  Dtype* log_branch;      // N x T x 2S: ln P(node n + 1 | its parent)
+  Dtype* branch;          // N x T x 2S: P(node n + 1 | its parent)
+  Dtype* by_node;         // N x T x 2S, scratch
   Dtype* log_reach;       // N x T x L
 
   template <typename Team>
   HOST_DEVICE void operator()(Team team, int sample) const {
-    const int splits = leaves - 1;
-    Dtype* branch = log_branch + sample * trees * 2 * splits;
+    const int splits = leaves - 1, first = sample * trees * 2 * splits;
     for (int node : team.Share(trees * splits)) {
       const Dtype feature = features[sample * feature_count + int(index[node])];
-      const Dtype softplus = std::log1p(std::exp(-std::abs(feature)));
-      branch[2 * node] = (feature < 0 ? feature : 0) - softplus;
-      branch[2 * node + 1] = (feature > 0 ? -feature : 0) - softplus;
+      const Dtype odds = std::exp(-std::abs(feature)), likelier = 1 / (1 + odds);
+      const int taken = first + 2 * node + (feature < 0), other = taken ^ 1;
+      branch[taken] = likelier;
+      branch[other] = odds * likelier;
+      by_node[taken] = std::log(likelier);
+      by_node[other] = by_node[taken] - std::abs(feature);
     }
-    team.Sync();
-    for (int t = 0; t < trees; ++t, branch += 2 * splits) {
-      for (int l : team.Share(leaves)) {
-        Dtype sum = 0;
-        for (int node = splits + l; node > 0; node = (node - 1) / 2) sum += branch[node - 1];
-        log_reach[(sample * trees + t) * leaves + l] = sum;
+    // Down the trees a level at a time, each node adds its parent's log-probability to its own.
+    for (int width = 2; width <= leaves; width *= 2) {
+      team.Sync();
+      for (int t = 0; t < trees; ++t) {
+        Dtype* own = by_node + first + t * 2 * splits + width - 2;
+        Dtype* out = width < leaves ? own : log_reach + (sample * trees + t) * leaves;
+        for (int i : team.Share(width)) out[i] = own[i] + (width > 2 ? own[i / 2 - width / 2] : 0);
       }
     }
   }
@@ -47,8 +51,9 @@ template <typename Dtype>
 struct RouteGradient {
   int trees, leaves, feature_count;
   const Dtype* index;       // T x S
-  const Dtype* log_branch;  // N x T x 2S
+  const Dtype* branch;      // N x T x 2S
   const Dtype* reach_diff;  // N x T x L
+  Dtype* by_node;           // N x T x 2S, scratch: the sum of reach_diff below node n
   Dtype* feature_diff;      // N x F
 
   template <typename Team>
@@ -56,21 +61,20 @@ struct RouteGradient {
     const int splits = leaves - 1;
     Dtype* diff = feature_diff + sample * feature_count;
     for (int f : team.Share(feature_count)) diff[f] = 0;
+    // Trees share features, so they add in turn; within a tree no two nodes collide.
     for (int t = 0; t < trees; ++t) {
-      // Trees share features, so they add in turn; within a tree no two nodes collide.
-      team.Sync();
-      const Dtype* branch = log_branch + (sample * trees + t) * 2 * splits;
-      const Dtype* by_leaf = reach_diff + (sample * trees + t) * leaves;
-      for (int node : team.Share(splits)) {
-        int first = node, below = 1;
-        for (; first < splits; first = 2 * first + 1) below *= 2;
-        Dtype left = 0, right = 0;
-        for (int l = first - splits; l < first - splits + below / 2; ++l) {
-          left += by_leaf[l];
-          right += by_leaf[l + below / 2];
+      const int first = (sample * trees + t) * 2 * splits;
+      const Dtype* below = reach_diff + (sample * trees + t) * leaves;
+      for (int width = leaves / 2; width > 0; width /= 2) {
+        team.Sync();
+        for (int i : team.Share(width)) {
+          const int node = width - 1 + i;
+          const Dtype left = below[2 * i], right = below[2 * i + 1];
+          by_node[first + node] = left + right;
+          diff[int(index[t * splits + node])] +=
+              left * branch[first + 2 * node + 1] - right * branch[first + 2 * node];
         }
-        diff[int(index[t * splits + node])] +=
-            left * std::exp(branch[2 * node + 1]) - right * std::exp(branch[2 * node]);
+        below = by_node + first + width - 1;
       }
     }
   }
@@ -99,7 +103,7 @@ class ForestRoutingLayer : public Layer<Dtype> {
     Device::ForEach(bottom[0]->shape(0),
                     RouteSample<Dtype>{trees_, leaves_, bottom[0]->count(1),
                                        Device::Read(this->blobs_[0].get()), Device::Read(bottom[0]),
-                                       Device::Write(&log_branch_), Device::Write(top[0])});
+                                       Device::Write(&branch_), Device::Write(&by_node_), Device::Write(top[0])});
   }
 
   template <typename Device>
@@ -107,14 +111,13 @@ class ForestRoutingLayer : public Layer<Dtype> {
     Device::ForEach(
         bottom[0]->shape(0),
         RouteGradient<Dtype>{trees_, leaves_, bottom[0]->count(1),
-                             Device::Read(this->blobs_[0].get()), Device::Read(&log_branch_),
-                             Device::ReadDiff(top[0]), Device::WriteDiff(bottom[0])});
+                             Device::Read(this->blobs_[0].get()), Device::Read(&branch_), Device::ReadDiff(top[0]), Device::Write(&by_node_), Device::WriteDiff(bottom[0])});
   }
 
   void DrawFeatures(int feature_count);
 
   int trees_, leaves_;
-  Blob<Dtype> log_branch_;
+  Blob<Dtype> branch_, by_node_;
 };
 
 }  // namespace caffe

@@ -6,9 +6,26 @@
 // This is EM, so no iteration lowers a tree's weighted likelihood.
 #pragma once
 
-#include "forest/forest_math.hpp"
+#include <type_traits>
+
+#include "forest/forest_blobs.hpp"
 
 namespace caffe {
+
+template <typename Dtype>
+HOST_DEVICE void Refit(const Moments<double>& sums, double floor, Dtype* mean, Dtype* variance) {
+  // Below this mass, float posteriors have lost their precision: the leaf keeps its values.
+  if (!(sums.mass > 1e-25)) return;
+  const double shift = sums.first / sums.mass, spread = sums.second / sums.mass - shift * shift;
+  *mean += shift;
+  *variance = spread > floor ? spread : floor;
+}
+
+// All iterations at once on the CPU's vector unit, with a sample in each lane. The tasks below
+// are its reference, and serve double and the GPU.
+void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& label,
+                           const Blob<float>& weight, int iterations, double floor,
+                           Blob<float>* leaves);
 
 // One item is one sample in one tree.
 template <typename Dtype>
@@ -21,7 +38,7 @@ struct AssignToLeaves {
   template <typename Team>
   HOST_DEVICE void operator()(Team team, int item) const {
     const int first = item * forest.leaves;
-    forest.TreeLogLikelihood(team, item % forest.trees, log_reach + first,
+    forest.TreePosterior(team, item % forest.trees, log_reach + first,
                              label[item / forest.trees], posterior + first);
   }
 };
@@ -39,24 +56,15 @@ struct RefitLeaf {
 
   template <typename Team>
   HOST_DEVICE void operator()(Team team, int leaf) const {
-    // Moments about the old mean, in double, lose nothing to cancellation.
     const double old_mean = leaves[leaf];
-    double mass = 0, first = 0, second = 0;
+    Moments<double> sums;
     for (int i : team.Share(samples)) {
-      const double z = double(weight[i]) * posterior[i * leaf_count + leaf];
-      const double offset = label[i] - old_mean;
-      mass += z;
-      first += z * offset;
-      second += z * offset * offset;
+      sums.Add(double(weight[i]) * posterior[i * leaf_count + leaf], label[i] - old_mean);
     }
-    mass = team.Sum(mass);
-    const double shift = team.Sum(first) / mass;
-    const double variance = team.Sum(second) / mass - shift * shift;
-    // Below this mass, float posteriors have lost their precision: the leaf keeps its values.
-    if (!team.leads() || !(mass > 1e-30)) return;
-    const double floor = floor_share * label_variance[0];
-    leaves[leaf] = old_mean + shift;
-    leaves[leaf_count + leaf] = variance > floor ? variance : floor;
+    sums = {team.Sum(sums.mass), team.Sum(sums.first), team.Sum(sums.second)};
+    if (team.leads()) {
+      Refit(sums, floor_share * label_variance[0], leaves + leaf, leaves + leaf_count + leaf);
+    }
   }
 };
 
@@ -84,10 +92,18 @@ class LeafUpdate {
     Collect<Device>(weight, &weight_);
     if (++collected_ < batches) return;
     collected_ = 0;
-    for (int i = 0; i < param_.leaf_update_iterations(); ++i) Iterate<Device>(label_variance, leaves);
+    const int iterations = param_.leaf_update_iterations();
+    if constexpr (std::is_same_v<Device, Cpu> && std::is_same_v<Dtype, float>) {
+      UpdateLeavesOnVectors(log_reach_, label_, weight_, iterations,
+                            floor_share() * label_variance->cpu_data()[0], leaves);
+    } else {
+      for (int i = 0; i < iterations; ++i) Iterate<Device>(label_variance, leaves);
+    }
   }
 
  private:
+  double floor_share() const { return param_.min_std_share() * param_.min_std_share(); }
+
   template <typename Device>
   void Collect(const Blob<Dtype>* batch, Blob<Dtype>* buffer) {
     const int count = batch->count();
@@ -96,7 +112,7 @@ class LeafUpdate {
 
   template <typename Device>
   void Iterate(const Blob<Dtype>* label_variance, Blob<Dtype>* leaves) {
-    const Leaves<Dtype> forest = ViewLeaves<Device>(leaves, &log_normaliser_);
+    const Leaves<Dtype> forest = ViewLeaves<Device>(leaves, &gaussians_);
     const int samples = label_.count();
     Device::ForEach(samples * forest.trees,
                     AssignToLeaves<Dtype>{forest, Device::Read(&log_reach_), Device::Read(&label_),
@@ -105,12 +121,12 @@ class LeafUpdate {
         forest.count(),
         RefitLeaf<Dtype>{samples, forest.count(), Device::Read(&posterior_), Device::Read(&label_),
                          Device::Read(&weight_), Device::Read(label_variance),
-                         param_.min_std_share() * param_.min_std_share(), Device::Write(leaves)});
+                         floor_share(), Device::Write(leaves)});
   }
 
   const CappedLikelihoodParameter param_;
   int collected_ = 0;
-  Blob<Dtype> log_reach_, label_, weight_, posterior_, log_normaliser_;
+  Blob<Dtype> log_reach_, label_, weight_, posterior_, gaussians_;
 };
 
 }  // namespace caffe

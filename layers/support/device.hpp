@@ -6,45 +6,15 @@
 #pragma once
 
 #include "caffe/blob.hpp"
-
-#ifdef __CUDACC__
-#define HOST_DEVICE __host__ __device__ inline
-#else
-#define HOST_DEVICE inline
-#endif
+#include "support/portable.hpp"
 
 namespace caffe {
 
-// The indices below `stop` that fall to one member of a team.
-template <int kStride>
-struct Strided {
-  int index, stop;
-  HOST_DEVICE Strided begin() const { return *this; }
-  HOST_DEVICE int end() const { return stop; }
-  HOST_DEVICE bool operator!=(int end) const { return index < end; }
-  HOST_DEVICE void operator++() { index += kStride; }
-  HOST_DEVICE int operator*() const { return index; }
-};
-
 struct Cpu {
-  struct Team {
-    bool leads() const { return true; }
-    Strided<1> Share(int count) const { return {0, count}; }
-    void Sync() const {}
-    template <typename T>
-    T Sum(T value) const {
-      return value;
-    }
-    template <typename T>
-    T Max(T value) const {
-      return value;
-    }
-  };
-
   template <typename Task>
   static void ForEach(int count, const Task& task) {
 #pragma omp parallel for if (count > 1)
-    for (int item = 0; item < count; ++item) task(Team(), item);
+    for (int item = 0; item < count; ++item) task(TeamOfOne(), item);
   }
 
   template <typename T>

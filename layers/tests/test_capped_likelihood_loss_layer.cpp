@@ -86,6 +86,22 @@ TYPED_TEST(CappedLossTest, LeafUpdateNeverLowersATreesLikelihood) {
   }
 }
 
+TEST(LeafUpdateTest, VectorsAgreeWithTheReference) {
+  USE_MODE_OR_SKIP(Caffe::CPU);
+  for (const ForestSize& size : {ForestSize{1, 3, 1, 2}, {37, 20, 3, 4}, {400, 128, 5, 6}}) {
+    ForestNet<double> reference(size, "leaf_update_batches: 1");
+    ForestNet<float> net(size, "leaf_update_batches: 1");
+    for (const char* name : {"features", "label", "weight"}) {
+      Assign(Values(*reference.blob(name)), net.blob(name));
+    }
+    Assign(Values(*reference.index()), net.index());
+    Assign(Values(*reference.leaves()), net.leaves());
+    reference.Forward();
+    net.Forward();
+    ExpectClose(Values(*net.leaves()), Values(*reference.leaves()), 1e-3);
+  }
+}
+
 TYPED_TEST(CappedLossTest, LeafUpdateHonoursWeightsCapAndFloor) {
   ForestNet<typename TypeParam::Dtype> net({4, 1, 1, 2}, "leaf_update_batches: 2 epsilon: 1e-6");
   Assign({200, 200, 200, 200}, net.blob("features"));  // The right leaf gets no mass.

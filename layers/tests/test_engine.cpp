@@ -264,7 +264,7 @@ TEST_P(EngineTest, RepeatsExactly) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Engines, EngineTest,
-                         testing::Values(EngineCase{"GpuTf32", Caffe::GPU, NetParameter::FP32, 3e-3},
+                         testing::Values(EngineCase{"Cpu", Caffe::CPU, NetParameter::FP32, 1e-4},EngineCase{"GpuTf32", Caffe::GPU, NetParameter::FP32, 3e-3},
                                          EngineCase{"GpuBf16", Caffe::GPU, NetParameter::BF16, 2e-2}),
                          [](const auto& info) { return info.param.name; });
 

@@ -11,6 +11,7 @@ from spdrf.timing import Stepper
 REFERENCE = Hardware(engine="caffe")
 # With the tolerance of a whole net's output, in relative norm.
 SETUPS = {
+    "cpu": (Hardware(), 1e-4),
     "gpu-caffe": (Hardware(0, "caffe"), 1e-4),
     "gpu-tf32": (Hardware(0, "fast"), 5e-3),
     "gpu-bf16": (Hardware(0, "fast", "bf16"), 4e-2),

@@ -101,6 +101,12 @@ def build(work: Workload) -> Callable[[int], float]:
         add(net, "InnerProduct", [blob], "features", inner_product_param=filled)
     net.layer.extend(forest)
     hardware = Hardware(work.gpu, work.variant, work.precision)
+    if work.net == "leaves":
+        # The update runs inside a step, so its time is what it adds to one.
+        updating = Stepper(net, False, hardware)
+        net.layer[-1].capped_likelihood_param.leaf_update_batches = 0
+        plain = Stepper(net, False, hardware)
+        return lambda steps: updating.seconds_a_step(steps) - plain.seconds_a_step(steps)
     if work.training:
         return Stepper(net, False, hardware).seconds_a_step
     return Stepper(nets.for_scoring(net), True, hardware).seconds_a_step

@@ -3,6 +3,7 @@
 import json
 import statistics
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
@@ -45,7 +46,10 @@ def race(contenders: Sequence[Contender], rounds: int) -> list[Result]:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
             )
             processes.append(stack.enter_context(process))
-            steps.append(max(1, round(SECONDS_A_ROUND / _ask(process, 1)[0])))
+            _ask(process, 1)  # Waits for its set-up.
+            started = time.perf_counter()
+            _ask(process, 1)
+            steps.append(max(1, round(SECONDS_A_ROUND / (time.perf_counter() - started))))
         answers = [list(map(_ask, processes, steps)) for _ in range(rounds)]
     return [
         Result(statistics.median(seconds for seconds, _ in own), own[-1][1])

@@ -1,0 +1,86 @@
+// The fast engine's CPU side.
+
+#include "engine/cpu/cpu_multiplier.hpp"
+#include "engine/cpu/unfolding_convolver.hpp"
+#include "engine/cpu/winograd_convolver.hpp"
+
+namespace caffe {
+
+extern const VectorCode kBaselineCode, kAvx2Code, kAvx512Code;
+
+const VectorCode& Vectors() {
+#ifdef __x86_64__
+  static const VectorCode& best = [] () -> const VectorCode& {
+    // libxsmm's own switch, so that one variable tries all of a lesser CPU's code.
+    const std::string limit = std::getenv("LIBXSMM_TARGET") ?: "";
+    if (limit == "generic" || !__builtin_cpu_supports("x86-64-v3")) return kBaselineCode;
+    return limit == "hsw" || !__builtin_cpu_supports("x86-64-v4") ? kAvx2Code : kAvx512Code;
+  }();
+  return best;
+#else
+  return kBaselineCode;
+#endif
+}
+
+namespace {
+
+// Transposes each sample's rows x columns, in squares that stay in the cache.
+void Transpose(int samples, int rows, int columns, const float* in, float* out) {
+  const int row_step = columns < 16 ? 1024 : 16, column_step = rows < 16 ? 1024 : 16;
+#pragma omp parallel for collapse(3)
+  for (size_t sample = 0; sample < samples; ++sample) {
+    for (int top = 0; top < rows; top += row_step) {
+      for (int left = 0; left < columns; left += column_step) {
+        const float* from = in + sample * rows * columns;
+        float* to = out + sample * rows * columns;
+        for (int row = top; row < std::min(top + row_step, rows); ++row) {
+          for (int column = left; column < std::min(left + column_step, columns); ++column) {
+            to[column * rows + row] = from[row * columns + column];
+          }
+        }
+      }
+    }
+  }
+}
+
+class CpuKernels : public Kernels {
+ public:
+  Caffe::Brew mode() const override { return Caffe::CPU; }
+  size_t value_bytes() const override { return sizeof(float); }
+
+  void ToChannelsLast(const ImageShape& shape, const float* plain, void* out) const override {
+    Transpose(shape.samples, shape.channels, shape.height * shape.width, plain,
+              static_cast<float*>(out));
+  }
+  void ToPlain(const ImageShape& shape, const void* values, float* plain) const override {
+    Transpose(shape.samples, shape.height * shape.width, shape.channels,
+              static_cast<const float*>(values), plain);
+  }
+
+  std::unique_ptr<Convolver> MakeConvolver(const BlockShape& shape) const override {
+    if (WinogradConvolver::Covers(shape)) return std::make_unique<WinogradConvolver>(shape);
+    return UnfoldingConvolver::Covers(shape) ? std::make_unique<UnfoldingConvolver>(shape) : nullptr;
+  }
+  std::unique_ptr<Multiplier> MakeMultiplier(const ProductShape& shape) const override {
+    return std::make_unique<CpuMultiplier>(shape);
+  }
+
+  void Update(const std::vector<ParameterUpdate>& updates) const override {
+    constexpr int kRun = 4096;
+#pragma omp parallel
+    for (const ParameterUpdate& update : updates) {
+#pragma omp for nowait
+      for (int run = 0; run < CeilDivide(update.count, kRun); ++run) {
+        const Range own = Piece(update.count, kRun, run);
+        Vectors().descend(update.descent, own.count, update.gradient + own.first,
+                          update.weight + own.first, update.history + own.first);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Kernels> MakeCpuKernels() { return std::make_shared<CpuKernels>(); }
+
+}  // namespace caffe

@@ -1,0 +1,78 @@
+// What the CPU's convolvers share: tiles, panels of channels, and threads' working memory.
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+
+#include "engine/buffer.hpp"
+#include "engine/cpu/vector_code.hpp"
+#include "engine/kernels.hpp"
+
+namespace caffe {
+
+inline int CeilDivide(int count, int size) { return (count + size - 1) / size; }
+
+// Piece `index` of `count` things in pieces of `size`; the last may be short, and later ones empty.
+inline Range Piece(int count, int size, int index) {
+  return {index * size, std::clamp(count - index * size, 0, size)};
+}
+
+// The width of the matrix products: four AVX-512 vectors is what fills the registers best.
+inline int PanelWidth(int channels) {
+  for (int width : {64, 48, 32}) {
+    if (channels % width == 0) return width;
+  }
+  return kChannelStep;
+}
+
+inline int TileCount(const ImageShape& shape) {
+  return shape.samples * CeilDivide(shape.height, 4) * CeilDivide(shape.width, 4);
+}
+
+inline TiledImage Tiled(const ImageShape& shape, const void* values) {
+  return {static_cast<float*>(const_cast<void*>(values)), shape.height, shape.width, shape.channels};
+}
+
+// A block's output, or its diff. Writing the one leaves in `gates` what reading the other needs.
+inline TiledImage TiledOutput(const BlockShape& shape, const void* values, Buffer* gates) {
+  TiledImage image = Tiled(shape.convolved, values);
+  image.relu = shape.relu;
+  image.pool = shape.pool;
+  if (shape.relu || shape.pool) {
+    image.gates = gates->Reserve<int32_t>(size_t(TileCount(shape.convolved)) * image.channels);
+  }
+  return image;
+}
+
+// Memory for one use within one call, shared by all layers of the calling thread.
+enum Scratch { kTiles, kProducts, kFilters, kFilterSums, kBiasSums, kScratchUses };
+inline float* ScratchFor(Scratch use, size_t count) {
+  static thread_local std::vector<Buffer> buffers(kScratchUses, Buffer(Caffe::CPU));
+  return buffers[use].Reserve<float>(count);
+}
+
+// Each thread sums its own share of a gradient; the shares are then added in a fixed order.
+class ThreadSums {
+ public:
+  ThreadSums(Scratch use, size_t count)
+      : threads_(omp_get_max_threads()), count_(count), sums_(ScratchFor(use, threads_ * count)) {
+    std::fill_n(sums_, threads_ * count, 0.f);
+  }
+  float* own() const { return sums_ + omp_get_thread_num() * count_; }
+  float Total(size_t i) const {
+    float total = 0;
+    for (int thread = 0; thread < threads_; ++thread) total += sums_[thread * count_ + i];
+    return total;
+  }
+  void PutInto(GradientTarget target) const {
+    for (size_t i = 0; i < count_ && target.values; ++i) target.Put(i, Total(i));
+  }
+
+ private:
+  const int threads_;
+  const size_t count_;
+  float* const sums_;
+};
+
+}  // namespace caffe

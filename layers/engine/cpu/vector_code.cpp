@@ -1,0 +1,245 @@
+// Compiled once for each instruction set, with VECTOR_CODE as the name of its table.
+#include "engine/cpu/vector_code.hpp"
+
+#include "engine/cpu/winograd_math.hpp"
+
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
+#define INLINED __attribute__((always_inline))
+
+namespace caffe {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+// One value of kLanes neighbouring channels.
+typedef float Floats __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef int32_t Bits __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
+HOST_DEVICE Floats& At(float* values) { return *reinterpret_cast<Floats*>(values); }
+HOST_DEVICE Floats At(const float* values) { return *reinterpret_cast<const Floats*>(values); }
+HOST_DEVICE Bits& At(int32_t* bits) { return *reinterpret_cast<Bits*>(bits); }
+
+// Where a tile is. Rows and columns are counted from its corner, and may lie outside it.
+template <bool kPool>
+struct Tile {
+  HOST_DEVICE Tile(const TiledImage& image, int tile) : channels(image.channels) {
+    across = (image.width + 3) / 4;
+    const int down = (image.height + 3) / 4;
+    left = tile % across * 4, top = tile / across % down * 4;
+    columns = image.width - left, rows = image.height - top;
+    const ptrdiff_t width = (image.width + kPool) >> kPool, height = (image.height + kPool) >> kPool;
+    row_pitch = width * channels;
+    corner = image.values + (tile / across / down * height + (top >> kPool)) * row_pitch +
+             (left >> kPool) * channels;
+    gates = image.gates ? image.gates + tile * channels : nullptr;
+  }
+  HOST_DEVICE bool Has(int y, int x) const {
+    return (y < 0 ? top > 0 : y < rows) && (x < 0 ? left > 0 : x < columns);
+  }
+  HOST_DEVICE float* Pixel(int y, int x) const {
+    return corner + (y >> kPool) * row_pitch + (x >> kPool) * channels;
+  }
+  HOST_DEVICE int32_t* Gates(int y, int x) const {
+    return gates + ((y >> 2) * across + (x >> 2)) * channels;
+  }
+  static HOST_DEVICE int Gate(int y, int x) { return 1 << (4 * (y & 3) + (x & 3)); }
+
+  ptrdiff_t channels, row_pitch;
+  int across, left, top, columns, rows;
+  float* corner;
+  int32_t* gates;
+};
+
+template <typename Transform, bool kGated, bool kPool>
+void ReadTiles(const TiledImage& image, Range tiles, Range channels, TileBuffer out, float* sums) {
+  constexpr int kBorder = (Transform::kIn - 4) / 2;
+  for (int t = 0; t < tiles.count; ++t) {
+    const Tile<kPool> tile(image, tiles.first + t);
+    for (int i = 0; i < channels.count; i += kLanes) {
+      const int c = channels.first + i;
+      float* const target = out.values + t * out.tile_pitch + i;
+      Floats sum{};
+      TransformSquare<Transform>(
+          [&](int y, int x) INLINED -> Floats {
+            y -= kBorder, x -= kBorder;
+            if (!tile.Has(y, x)) return Floats{};
+            if (x >= kBorder) __builtin_prefetch(tile.Pixel(y, x + 4) + c);  // The next tile's.
+            Floats value = At(tile.Pixel(y, x) + c);
+            if (kGated) value = (At(tile.Gates(y, x) + c) & tile.Gate(y, x)) != 0 ? value : 0;
+            if (y >= 0 && y < 4 && x >= 0 && x < 4) sum += value;
+            return value;
+          },
+          [&](int y, int x, Floats value) INLINED {
+            At(target + (y * Transform::kOut + x) * out.place_pitch) = value;
+          });
+      if (sums) At(sums + c) += sum;
+    }
+  }
+}
+
+template <typename Transform>
+void Read(const TiledImage& image, Range tiles, Range channels, const TileBuffer& out, float* sums) {
+  (image.pool    ? ReadTiles<Transform, true, true>
+   : image.gates ? ReadTiles<Transform, true, false>
+                 : ReadTiles<Transform, false, false>)(image, tiles, channels, out, sums);
+}
+
+// An image is far larger than the cache, and is not read again until all of it is written.
+HOST_DEVICE void Stream(Floats value, float* target) {
+#ifdef __AVX512F__
+  _mm512_stream_ps(target, value);
+#else
+  At(target) = value;
+#endif
+}
+
+template <typename Transform, int kSide>
+void WriteTiles(TileBuffer in, Range tiles, Range channels, const float* bias,
+                const TiledImage& image) {
+  const float floor = image.relu ? 0 : -__builtin_inff();
+  for (int t = 0; t < tiles.count; ++t) {
+    const Tile<kSide == 2> tile(image, tiles.first + t);
+    for (int i = 0; i < channels.count; i += kLanes) {
+      const int c = channels.first + i;
+      const float* const source = in.values + t * in.tile_pitch + i;
+      Floats sums[4][4];
+      TransformSquare<Transform>(
+          [&](int y, int x) INLINED { return At(source + (y * Transform::kIn + x) * in.place_pitch); },
+          [&](int y, int x, Floats value) INLINED { sums[y][x] = value; });
+      const Floats offset = bias ? At(bias + c) : Floats{};
+      Bits gates{};
+#pragma GCC unroll 16
+      for (int window = 0; window < 16 / kSide / kSide; ++window) {
+        const int top = window / (4 / kSide) * kSide, left = window % (4 / kSide) * kSide;
+        if (!tile.Has(top, left)) continue;
+        Floats best = sums[top][left];
+        Bits winner = Bits{} + tile.Gate(top, left);
+#pragma GCC unroll 4
+        for (int place = 1; place < kSide * kSide; ++place) {
+          const int y = top + place / kSide, x = left + place % kSide;
+          if (!tile.Has(y, x)) continue;
+          winner = sums[y][x] > best ? tile.Gate(y, x) : winner;
+          best = sums[y][x] > best ? sums[y][x] : best;
+        }
+        best += offset;
+        gates |= best > floor ? winner : 0;
+        Stream(best < floor ? floor : best, tile.Pixel(top, left) + c);
+      }
+      if (tile.gates) At(tile.gates + c) = gates;
+    }
+  }
+#ifdef __AVX512F__
+  _mm_sfence();
+#endif
+}
+
+template <typename Transform>
+void Write(const TileBuffer& in, Range tiles, Range channels, const float* bias,
+           const TiledImage& image) {
+  (image.pool ? WriteTiles<Transform, 2> : WriteTiles<Transform, 1>)(in, tiles, channels, bias, image);
+}
+
+// Calls visit(first tap of the first lane, its place in the buffer) for each group of filters.
+template <typename Visit>
+HOST_DEVICE void ForEachFilter(const Filters& filters, Range inputs, Range outputs,
+                                 const TileBuffer& buffer, const Visit& visit) {
+  for (int i = 0; i < inputs.count; ++i) {
+    for (int o = 0; o < outputs.count; o += kLanes) {
+      visit(filters.values + (inputs.first + i) * filters.input_pitch +
+                (outputs.first + o) * filters.output_pitch,
+            buffer.values + i * buffer.tile_pitch + o);
+    }
+  }
+}
+
+void TransformFilters(const Filters& filters, Range inputs, Range outputs, const TileBuffer& out) {
+  ForEachFilter(filters, inputs, outputs, out, [&](const float* taps, float* target) INLINED {
+    float by_tap[9][kLanes];
+    for (int lane = 0; lane < kLanes; ++lane, taps += filters.output_pitch) {
+      for (int tap = 0; tap < 9; ++tap) by_tap[tap][lane] = taps[tap];
+    }
+    TransformSquare<FilterTransform>(
+        [&](int y, int x) INLINED -> Floats { return At(by_tap[filters.turned ? 8 - 3 * y - x : 3 * y + x]); },
+        [&](int y, int x, Floats value) INLINED { At(target + (6 * y + x) * out.place_pitch) = value; });
+  });
+}
+
+void AddFilterGradients(const TileBuffer& in, int copies, size_t copy_pitch, Range inputs,
+                        Range outputs, const Filters& filters) {
+  ForEachFilter(filters, inputs, outputs, in, [&](float* taps, const float* source) INLINED {
+    float by_tap[9][kLanes] = {};
+    for (int copy = 0; copy < copies; ++copy, source += copy_pitch) {
+      TransformSquare<FilterGradientTransform>(
+          [&](int y, int x) INLINED { return At(source + (6 * y + x) * in.place_pitch); },
+          [&](int y, int x, Floats value) INLINED {
+            At(by_tap[filters.turned ? 8 - 3 * y - x : 3 * y + x]) += value;
+          });
+    }
+    for (int lane = 0; lane < kLanes; ++lane, taps += filters.output_pitch) {
+      for (int tap = 0; tap < 9; ++tap) taps[tap] += by_tap[tap][lane];
+    }
+  });
+}
+
+void Descend(const Descent& settings, int count, const float* __restrict gradient,
+             float* __restrict weight, float* __restrict history) {
+  const Descent descent = settings;
+  for (int i = 0; i < count; ++i) descent.Apply(gradient[i], weight[i], history[i]);
+}
+
+// For arguments of at most 0, to a relative error of 2e-7. Results below 1e-30 become 0, which
+// keeps slow denormal numbers out of what follows.
+struct VectorExp {
+  template <typename Real>
+  HOST_DEVICE Real operator()(Real x) const {
+    constexpr float kRounder = 3 << 22;  // Adding it leaves the nearest integer in the low bits.
+    const Real shifted = x * float(M_LOG2E) + kRounder, twos = shifted - kRounder;
+    const Real r = x - twos * 0.693359375f + twos * 2.12194440e-4f;  // ln 2, in two parts.
+    Real sum = r * (1.f / 720) + 1.f / 120;
+    sum = (((sum * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f) * r + 1;
+    const Real result = (sum * r + 1) * Real((Bits(shifted) << 23) + (127 << 23));
+    return x < -69 ? 0 : result;
+  }
+};
+
+void SumLeafMoments(const Leaves<float>& tree, Range groups, const float* log_reach,
+                    const float* label, const float* weight, float* work, Moments<double>* sums) {
+  typedef float Samples __attribute__((vector_size(4 * kLanes)));
+  const Leaves<float> own = tree;
+  const auto* reach = reinterpret_cast<const Samples*>(log_reach);
+  auto* __restrict posterior = reinterpret_cast<Samples*>(work);
+  auto* __restrict by_lane = reinterpret_cast<Moments<Samples>*>(posterior + own.leaves);
+  for (int l = 0; l < own.leaves; ++l) by_lane[l] = {};
+  for (size_t g = groups.first; g < groups.first + groups.count; ++g) {
+    const Samples y = At(label + g * kLanes), w = At(weight + g * kLanes);
+    own.TreePosterior(TeamOfOne(), 0, reach + g * own.leaves, y, posterior, VectorExp());
+    for (int l = 0; l < own.leaves; ++l) by_lane[l].Add(w * posterior[l], y - own.gaussians[l].mean);
+  }
+  for (int l = 0; l < own.leaves; ++l) {
+    Moments<double> total;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      total.mass += by_lane[l].mass[lane];
+      total.first += by_lane[l].first[lane];
+      total.second += by_lane[l].second[lane];
+    }
+    sums[l] = total;
+  }
+}
+
+}  // namespace
+
+extern const VectorCode VECTOR_CODE{Read<InputTransform>,   Read<OutputGradientTransform>,
+                                    Read<NoTransform>,      Write<OutputTransform>,
+                                    Write<NoTransform>,     TransformFilters,
+                                    AddFilterGradients,     Descend, SumLeafMoments, kLanes};
+
+}  // namespace caffe

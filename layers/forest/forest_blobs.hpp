@@ -1,0 +1,63 @@
+// How the forest layers see the blobs that they share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "caffe/layer.hpp"
+#include "forest/forest_math.hpp"
+#include "support/device.hpp"
+
+namespace caffe {
+
+template <typename Dtype>
+struct FillGaussians {
+  int count;
+  const Dtype* leaves;  // 2 x T x L
+  Dtype* gaussians;     // T x L x 3
+
+  template <typename Team>
+  HOST_DEVICE void operator()(Team team, int) const {
+    for (int leaf : team.Share(count)) {
+      reinterpret_cast<Gaussian<Dtype>*>(gaussians)[leaf] =
+          Gaussian<Dtype>::Of(leaves[leaf], leaves[count + leaf]);
+    }
+  }
+};
+
+// Reads a 2 x T x L blob of means and variances into `scratch`.
+template <typename Device, typename Dtype>
+Leaves<Dtype> ViewLeaves(const Blob<Dtype>* blob, Blob<Dtype>* scratch) {
+  const int count = blob->count(1);
+  if (scratch->count() != 3 * count) scratch->Reshape({count, 3});
+  Device::ForEach(1, FillGaussians<Dtype>{count, Device::Read(blob), Device::Write(scratch)});
+  return {blob->shape(1), blob->shape(2),
+          reinterpret_cast<const Gaussian<Dtype>*>(Device::Read(scratch))};
+}
+
+// Checks the bottoms that the layers after ForestRouting begin with: its two tops, then
+// `per_sample` blobs of one value a sample.
+template <typename Dtype>
+void CheckForestBottoms(const std::string& layer, const std::vector<Blob<Dtype>*>& bottom,
+                        int per_sample) {
+  const Blob<Dtype>&routing = *bottom[0], &leaves = *bottom[1];
+  LOG_IF(FATAL, routing.num_axes() != 3 ||
+                    leaves.shape() != std::vector<int>({2, routing.shape(1), routing.shape(2)}))
+      << "layer '" << layer << "': its first two bottoms must be the two tops of ForestRouting";
+  for (int i = 2; i < 2 + per_sample && i < bottom.size(); ++i) {
+    LOG_IF(FATAL, bottom[i]->count() != routing.shape(0))
+        << "layer '" << layer << "': bottom " << i + 1 << " has " << bottom[i]->count()
+        << " values for " << routing.shape(0) << " samples";
+  }
+}
+
+// Keeps the solver away from a layer's first `blobs` blobs, whatever the prototxt says.
+inline void HideFromSolver(int blobs, LayerParameter* layer) {
+  while (layer->param_size() < blobs) layer->add_param();
+  for (ParamSpec& spec : *layer->mutable_param()) {
+    spec.set_lr_mult(0);
+    spec.set_decay_mult(0);
+  }
+}
+
+}  // namespace caffe

@@ -1,0 +1,57 @@
+#include "forest/leaf_update.hpp"
+
+#include "engine/cpu/tiling.hpp"
+
+namespace caffe {
+
+void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& label,
+                           const Blob<float>& weight, int iterations, double floor,
+                           Blob<float>* leaves) {
+  // Fixed, so that the order of the sums does not depend on the number of threads.
+  constexpr int kParts = 2;
+  const int trees = leaves->shape(1), per_tree = leaves->shape(2), count = trees * per_tree;
+  const int lanes = Vectors().lanes, samples = label.count(), groups = CeilDivide(samples, lanes);
+  const size_t tree_size = size_t(groups) * per_tree * lanes, work_size = 4 * per_tree * lanes;
+  float* const reach = ScratchFor(kTiles, trees * tree_size);  // T x groups x L x lanes
+  float* const work = ScratchFor(kProducts, omp_get_max_threads() * work_size);
+  // The samples that pad the last group weigh nothing.
+  std::vector<float> labels(label.cpu_data(), label.cpu_data() + samples);
+  std::vector<float> weights(weight.cpu_data(), weight.cpu_data() + samples);
+  labels.resize(groups * lanes, labels.back());
+  weights.resize(groups * lanes, 0);
+  std::vector<Gaussian<float>> gaussians(count);
+  std::vector<Moments<double>> sums(kParts * count);
+  const float* const by_sample = log_reach.cpu_data();
+  float *const mean = leaves->mutable_cpu_data(), *const variance = mean + count;
+
+#pragma omp parallel
+  {
+#pragma omp for
+    for (int i = 0; i < groups * lanes; ++i) {
+      const float* from = by_sample + size_t(std::min(i, samples - 1)) * count;
+      float* to = reach + size_t(i / lanes) * per_tree * lanes + i % lanes;
+      for (int t = 0; t < trees; ++t, to += tree_size) {
+        for (int l = 0; l < per_tree; ++l) to[l * lanes] = *from++;
+      }
+    }
+    for (int iteration = 0; iteration <= iterations; ++iteration) {
+#pragma omp for
+      for (int leaf = 0; leaf < count; ++leaf) {
+        const Moments<double>&a = sums[leaf], &b = sums[count + leaf];  // All zero at first.
+        Refit({a.mass + b.mass, a.first + b.first, a.second + b.second}, floor, mean + leaf,
+              variance + leaf);
+        gaussians[leaf] = Gaussian<float>::Of(mean[leaf], variance[leaf]);
+      }
+#pragma omp for
+      for (int item = 0; item < (iteration < iterations ? kParts * trees : 0); ++item) {
+        const int tree = item % trees;
+        Vectors().sum_leaf_moments({1, per_tree, &gaussians[tree * per_tree]},
+                                   Piece(groups, CeilDivide(groups, kParts), item / trees),
+                                   reach + tree * tree_size, labels.data(), weights.data(),
+                                   work + omp_get_thread_num() * work_size, &sums[item * per_tree]);
+      }
+    }
+  }
+}
+
+}  // namespace caffe
