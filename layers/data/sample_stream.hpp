@@ -38,7 +38,8 @@ class SampleStream {
   SampleStream(const SampleParameter& param, bool training, const Source& source, Augment augment);
   ~SampleStream();
 
-  // The next batch, in the memory of Caffe's mode. It is valid for work issued before the next call.
+  // The next batch, in the memory of Caffe's mode. It is valid for work issued before the next
+  // call.
   Batch Next();
   // `count` evenly spaced order statistics of the selected labels.
   std::vector<double> LabelQuantiles(int count) const;

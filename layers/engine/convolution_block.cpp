@@ -88,11 +88,12 @@ std::shared_ptr<ConvolutionBlock> ConvolutionBlock::At(const NetParameter& net, 
   last += shape.relu = last + 1 < net.layer_size() && IsInPlaceRelu(net.layer(last + 1), blob);
   last += shape.pool = last + 1 < net.layer_size() && IsHalvingMaxPool(net.layer(last + 1), blob);
   const string advice = "set `engine: CAFFE` in the net";
-  block->withheld_data_.reset(new Withheld(
-      "the fast engine pools blob '" + blob + "' without storing it. To read it, stop the forward " +
-      "pass at '" + net.layer(first + shape.relu).name() + "', or " + advice));
-  block->withheld_diff_.reset(new Withheld(
-      "the fast engine does not keep the diff of blob '" + blob + "'. To read it, " + advice));
+  block->withheld_data_.reset(new Withheld("the fast engine pools blob '" + blob +
+                                           "' without storing it. To read it, stop the forward " +
+                                           "pass at '" + net.layer(first + shape.relu).name() +
+                                           "', or " + advice));
+  block->withheld_diff_.reset(new Withheld("the fast engine does not keep the diff of blob '" +
+                                           blob + "'. To read it, " + advice));
   return block;
 }
 

@@ -3,6 +3,7 @@
 #include <boost/make_shared.hpp>
 
 #include "engine/convolution_block.hpp"
+#include "engine/cpu/threaded_layers.hpp"
 #include "engine/fast_inner_product_layer.hpp"
 
 namespace caffe {
@@ -21,7 +22,8 @@ class FastEngine : public Engine<float> {
     if (layer.type() == "InnerProduct") {
       return boost::make_shared<FastInnerProductLayer>(layer, kernels_);
     }
-    return Engine::CreateLayer(net, index);
+    const shared_ptr<Layer<float>> threaded = MakeThreadedLayer(layer);
+    return threaded ? threaded : Engine::CreateLayer(net, index);
   }
 
   bool ClearGradients(const Net<float>& net) override {

@@ -13,7 +13,8 @@ namespace caffe {
 const float* ReadOn(Caffe::Brew device, SyncedMemory* memory);
 float* WriteOn(Caffe::Brew device, SyncedMemory* memory);
 
-// Marks memory that NumPy can read and write at any time, unseen, and that must therefore stay plain.
+// Marks memory that NumPy can read and write at any time, unseen, and that must therefore stay
+// plain.
 class HostView {
  public:
   explicit HostView(shared_ptr<SyncedMemory> memory);

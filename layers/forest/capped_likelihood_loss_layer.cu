@@ -10,7 +10,7 @@ void CappedLikelihoodLossLayer<Dtype>::Forward_gpu(const Blobs& bottom, const Bl
 
 template <typename Dtype>
 void CappedLikelihoodLossLayer<Dtype>::Backward_gpu(const Blobs& top, const std::vector<bool>& down,
-                                             const Blobs& bottom) {
+                                                    const Blobs& bottom) {
   if (down[0]) BackwardOn<Gpu>(top, bottom);
 }
 

@@ -51,12 +51,13 @@ struct SampleLoss {
         const Dtype error = forest.TreeMean(team, t, reach) - label[i];
         sum += error * error / (2 * scale);
         for (int l : team.Share(leaves)) {
-          slope[l] = w / trees * error / scale * std::exp(reach[l]) * forest.gaussians[t * leaves + l].mean;
+          slope[l] = w / trees * error / scale * std::exp(reach[l]) *
+                     forest.gaussians[t * leaves + l].mean;
         }
       } else {
-        const Dtype own =
-            objective == CappedLikelihoodParameter::TREE_LIKELIHOOD ? tree_log_likelihood[t]
-                                                                    : log_likelihood;
+        const Dtype own = objective == CappedLikelihoodParameter::TREE_LIKELIHOOD
+                              ? tree_log_likelihood[t]
+                              : log_likelihood;
         sum -= own;
         const Dtype factor = -w / trees * std::exp(tree_log_likelihood[t] - own);
         for (int l : team.Share(leaves)) slope[l] *= factor;
@@ -129,13 +130,12 @@ class CappedLikelihoodLossLayer : public Layer<Dtype> {
     const Blob<Dtype>* label_variance = this->blobs_[0].get();
     const int samples = bottom[0]->shape(0);
     Device::ForEach(
-        samples,
-        SampleLoss<Dtype>{ViewLeaves<Device>(bottom[1], &gaussians_), param.objective(),
-                          Dtype(std::log(param.epsilon())), Device::Read(label_variance),
-                          Device::Read(bottom[0]), Device::Read(bottom[2]),
-                          bottom.size() > 3 ? Device::Read(bottom[3]) : nullptr,
-                          Device::Write(&by_tree_), Device::Write(&kept_weight_),
-                          Device::Write(&loss_), Device::Write(&gradient_)});
+        samples, SampleLoss<Dtype>{ViewLeaves<Device>(bottom[1], &gaussians_), param.objective(),
+                                   Dtype(std::log(param.epsilon())), Device::Read(label_variance),
+                                   Device::Read(bottom[0]), Device::Read(bottom[2]),
+                                   bottom.size() > 3 ? Device::Read(bottom[3]) : nullptr,
+                                   Device::Write(&by_tree_), Device::Write(&kept_weight_),
+                                   Device::Write(&loss_), Device::Write(&gradient_)});
     Device::ForEach(1, MeanLoss<Dtype>{samples, Device::Read(&loss_), Device::Write(top[0])});
     // Here, not in the backward pass, which Caffe skips when everything below is frozen.
     if (training) {

@@ -94,7 +94,8 @@ struct Leaves {
   template <typename Team>
   HOST_DEVICE Dtype TreeMean(Team team, int tree, const Dtype* log_reach /* L */) const {
     Dtype sum = 0;
-    for (int l : team.Share(leaves)) sum += std::exp(log_reach[l]) * gaussians[tree * leaves + l].mean;
+    for (int l : team.Share(leaves))
+      sum += std::exp(log_reach[l]) * gaussians[tree * leaves + l].mean;
     return team.Sum(sum);
   }
 };

@@ -103,15 +103,17 @@ class ForestRoutingLayer : public Layer<Dtype> {
     Device::ForEach(bottom[0]->shape(0),
                     RouteSample<Dtype>{trees_, leaves_, bottom[0]->count(1),
                                        Device::Read(this->blobs_[0].get()), Device::Read(bottom[0]),
-                                       Device::Write(&branch_), Device::Write(&by_node_), Device::Write(top[0])});
+                                       Device::Write(&branch_), Device::Write(&by_node_),
+                                       Device::Write(top[0])});
   }
 
   template <typename Device>
   void BackwardOn(const Blobs& top, const Blobs& bottom) {
-    Device::ForEach(
-        bottom[0]->shape(0),
-        RouteGradient<Dtype>{trees_, leaves_, bottom[0]->count(1),
-                             Device::Read(this->blobs_[0].get()), Device::Read(&branch_), Device::ReadDiff(top[0]), Device::Write(&by_node_), Device::WriteDiff(bottom[0])});
+    Device::ForEach(bottom[0]->shape(0),
+                    RouteGradient<Dtype>{trees_, leaves_, bottom[0]->count(1),
+                                         Device::Read(this->blobs_[0].get()),
+                                         Device::Read(&branch_), Device::ReadDiff(top[0]),
+                                         Device::Write(&by_node_), Device::WriteDiff(bottom[0])});
   }
 
   void DrawFeatures(int feature_count);

@@ -38,8 +38,8 @@ struct AssignToLeaves {
   template <typename Team>
   HOST_DEVICE void operator()(Team team, int item) const {
     const int first = item * forest.leaves;
-    forest.TreePosterior(team, item % forest.trees, log_reach + first,
-                             label[item / forest.trees], posterior + first);
+    forest.TreePosterior(team, item % forest.trees, log_reach + first, label[item / forest.trees],
+                         posterior + first);
   }
 };
 
@@ -120,8 +120,8 @@ class LeafUpdate {
     Device::ForEach(
         forest.count(),
         RefitLeaf<Dtype>{samples, forest.count(), Device::Read(&posterior_), Device::Read(&label_),
-                         Device::Read(&weight_), Device::Read(label_variance),
-                         floor_share(), Device::Write(leaves)});
+                         Device::Read(&weight_), Device::Read(label_variance), floor_share(),
+                         Device::Write(leaves)});
   }
 
   const CappedLikelihoodParameter param_;

@@ -132,7 +132,8 @@ bp::object ArrayOf(Blob<float>& blob) {
   interface["version"] = 3;
   interface["typestr"] = "<f4";
   interface["shape"] = bp::tuple(shape);
-  interface["data"] = bp::make_tuple(reinterpret_cast<uintptr_t>(memory->mutable_cpu_data()), false);
+  interface["data"] =
+      bp::make_tuple(reinterpret_cast<uintptr_t>(memory->mutable_cpu_data()), false);
   const bp::object view(boost::make_shared<HostView>(memory));
   bp::setattr(view, "__array_interface__", interface);
   return bp::import("numpy").attr("asarray")(view);

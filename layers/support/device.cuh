@@ -18,7 +18,8 @@ struct WarpTeam {
   }
   template <typename T>
   __device__ T Max(T value) const {
-    for (int step = kSize / 2; step; step /= 2) value = max(value, __shfl_xor_sync(~0u, value, step));
+    for (int step = kSize / 2; step; step /= 2)
+      value = max(value, __shfl_xor_sync(~0u, value, step));
     return value;
   }
 };

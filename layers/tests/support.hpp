@@ -28,9 +28,9 @@ inline bool HasGpu() {
 #endif
 }
 
-#define USE_MODE_OR_SKIP(mode)                                       \
-  if ((mode) == Caffe::GPU && !HasGpu()) GTEST_SKIP() << "no GPU";   \
-  Caffe::set_mode(mode);                                             \
+#define USE_MODE_OR_SKIP(mode)                                     \
+  if ((mode) == Caffe::GPU && !HasGpu()) GTEST_SKIP() << "no GPU"; \
+  Caffe::set_mode(mode);                                           \
   Caffe::set_random_seed(1701)
 
 template <typename Device>
@@ -76,11 +76,11 @@ inline void ExpectClose(const std::vector<double>& found, const std::vector<doub
   }
 }
 
-#define EXPECT_REFUSED(statement, words)                                             \
-  try {                                                                              \
-    statement;                                                                       \
-    ADD_FAILURE() << "no error";                                                     \
-  } catch (const std::runtime_error& error) {                                        \
+#define EXPECT_REFUSED(statement, words)                                                 \
+  try {                                                                                  \
+    statement;                                                                           \
+    ADD_FAILURE() << "no error";                                                         \
+  } catch (const std::runtime_error& error) {                                            \
     EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what(); \
   }
 

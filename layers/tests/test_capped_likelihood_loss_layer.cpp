@@ -29,7 +29,9 @@ TYPED_TEST(CappedLossTest, Gradient) {
 
 TYPED_TEST(CappedLossTest, ObjectivesOnAForestWorkedByHand) {
   // Two stumps, each half and half: N(0,1) with N(2,1), and N(1,1) twice. The labels are 1 and 3.
-  const auto normal = [](double error) { return std::exp(-error * error / 2) / std::sqrt(2 * M_PI); };
+  const auto normal = [](double error) {
+    return std::exp(-error * error / 2) / std::sqrt(2 * M_PI);
+  };
   const double p[2][2] = {{normal(1), normal(0)}, {(normal(3) + normal(1)) / 2, normal(2)}};
   const double expected[] = {
       -(std::log((p[0][0] + p[0][1]) / 2) + 0.5 * std::log((p[1][0] + p[1][1]) / 2)) / 2,
@@ -74,7 +76,8 @@ TYPED_TEST(CappedLossTest, LeafUpdateNeverLowersATreesLikelihood) {
     ForestNet<Dtype> net({20 + 30 * seed, 40, 1, 2 + seed % 5},
                          "leaf_update_batches: 1 leaf_update_iterations: 1");
     Dtype* label = net.blob("label")->mutable_cpu_data();
-    std::transform(label, label + 20 + 30 * seed, label, [](Dtype y) { return std::round(y / 9) * 9; });
+    std::transform(label, label + 20 + 30 * seed, label,
+                   [](Dtype y) { return std::round(y / 9) * 9; });
     const double first = net.ForwardBackward();
     double previous = first;
     for (int iteration = 0; iteration < 40; ++iteration) {
@@ -121,7 +124,8 @@ TYPED_TEST(CappedLossTest, NewLeavesFollowTheLabelsScale) {
     Assign({-2 * scale, -scale, 0, scale, 2 * scale}, net.blob("label"));
     net.Forward();
     const std::vector<double> leaves = Values(*net.leaves());
-    ExpectClose({leaves[0] / scale, leaves[1] / scale, leaves[2] / scale / scale}, {-1, 1, 2}, 1e-6);
+    ExpectClose({leaves[0] / scale, leaves[1] / scale, leaves[2] / scale / scale}, {-1, 1, 2},
+                1e-6);
   }
 }
 

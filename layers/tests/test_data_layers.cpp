@@ -8,7 +8,8 @@
 
 namespace caffe {
 
-// Ten 4 x 4 faces whose pixels name their place, with label 0.5 + row; and two views of each as features.
+// Ten 4 x 4 faces whose pixels name their place, with label 0.5 + row; and two views of each as
+// features.
 template <typename Device>
 class DataLayerTest : public DeviceTest<Device> {
  protected:
@@ -78,13 +79,15 @@ TYPED_TEST(DataLayerTest, TestReadsCentralCropsInOrder) {
 
 TYPED_TEST(DataLayerTest, EachEpochDrawsTheSelectedRowsOnce) {
   const std::vector<double> weights{0, 1, 0, 0.5, 0, 0, 0, 2, 1, 0};
-  const auto net = this->Open(this->kFaces + "phase: TRAIN", "batch_size: 4" + this->Weights(weights));
+  const auto net =
+      this->Open(this->kFaces + "phase: TRAIN", "batch_size: 4" + this->Weights(weights));
   std::set<std::vector<double>> orders;
   for (int epoch = 0; epoch < 10; ++epoch) {
     net->Forward();
     const std::vector<double> labels = this->Top(net, "label");
     orders.insert(labels);
-    EXPECT_EQ(std::set<double>(labels.begin(), labels.end()), std::set<double>({1.5, 3.5, 7.5, 8.5}));
+    EXPECT_EQ(std::set<double>(labels.begin(), labels.end()),
+              std::set<double>({1.5, 3.5, 7.5, 8.5}));
     for (int i = 0; i < 4; ++i) EXPECT_EQ(this->Top(net, "weight")[i], weights[int(labels[i])]);
   }
   EXPECT_GT(orders.size(), 3);
@@ -114,10 +117,9 @@ TYPED_TEST(DataLayerTest, TrainTakesEveryCropAndMirrorFromItsSeed) {
 
 TYPED_TEST(DataLayerTest, FeaturesComeFromOneViewAndSplitIntoTops) {
   for (const std::string phase : {"TRAIN", "TEST"}) {
-    const auto net = this->Open(
-        "type: 'FeatureData' top: 'a' top: 'b' phase: " + phase +
-            " feature_param { shape { dim: 1 } shape { dim: 2 dim: 1 } }",
-        "batch_size: 30");
+    const auto net = this->Open("type: 'FeatureData' top: 'a' top: 'b' phase: " + phase +
+                                    " feature_param { shape { dim: 1 } shape { dim: 2 dim: 1 } }",
+                                "batch_size: 30");
     net->Forward();
     std::set<double> views;
     for (int i = 0; i < 30; ++i) {

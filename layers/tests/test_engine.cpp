@@ -1,4 +1,6 @@
 // The fast engine against Caffe's own CPU code.
+#include <omp.h>
+
 #include <sstream>
 
 #include "caffe/sgd_solvers.hpp"
@@ -29,7 +31,8 @@ class Layers {
     text_ << "layer { name: 'data' type: 'Input' top: 'data' input_param { shape { dim: ["
           << samples << "," << channels << "," << height << "," << width << "] } } }";
   }
-  Layers& Convolution(const string& name, int outputs, const string& settings = "kernel_size: 3 pad: 1") {
+  Layers& Convolution(const string& name, int outputs,
+                      const string& settings = "kernel_size: 3 pad: 1") {
     return Add(name, "Convolution", "convolution_param { " + Filled(outputs) + settings + " }");
   }
   Layers& Product(const string& name, int outputs, const string& extra = "") {
@@ -44,8 +47,8 @@ class Layers {
     return Add("pool_" + top_, "Pooling", "pooling_param { pool: MAX kernel_size: 2 stride: 2 }");
   }
   Layers& Add(const string& name, const string& type, const string& settings) {
-    text_ << "layer { name: '" << name << "' type: '" << type << "' bottom: '" << top_
-          << "' top: '" << name << "' " << settings << " }";
+    text_ << "layer { name: '" << name << "' type: '" << type << "' bottom: '" << top_ << "' top: '"
+          << name << "' " << settings << " }";
     top_ = name;
     return *this;
   }
@@ -123,8 +126,9 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
                 tolerance)
           << "parameter " << i;
     }
-    EXPECT_LE(RelativeError(Diffs(*net(true).input_blobs()[0]), Diffs(*net(false).input_blobs()[0])),
-              tolerance);
+    EXPECT_LE(
+        RelativeError(Diffs(*net(true).input_blobs()[0]), Diffs(*net(false).input_blobs()[0])),
+        tolerance);
   }
 
   static Layers SmallVgg() {
@@ -139,7 +143,9 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
 
 TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
   rng_t random(3);
-  const auto pick = [&](std::vector<int> choices) { return choices[RandomBelow(choices.size(), &random)]; };
+  const auto pick = [&](std::vector<int> choices) {
+    return choices[RandomBelow(choices.size(), &random)];
+  };
   for (int trial = 0; trial < 24; ++trial) {
     Layers layers(pick({1, 2, 3, 7}), pick({1, 3, 8, 16, 48, 80}), pick({5, 8, 13, 22}),
                   pick({5, 6, 16, 19}));
@@ -156,16 +162,36 @@ TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
     ExpectSameData(followers & 2 ? "pool_a" : "a");
     ExpectSameGradients(followers ? KinkTolerance() : GetParam().tolerance);
     if (followers == 1) {
-      EXPECT_LE(RelativeError(Diffs(*net(true).output_blobs()[0]), Diffs(*net(false).output_blobs()[0])), KinkTolerance());
+      EXPECT_LE(
+          RelativeError(Diffs(*net(true).output_blobs()[0]), Diffs(*net(false).output_blobs()[0])),
+          KinkTolerance());
     }
   }
+}
+
+// Large enough for several batches of tiles, both ways of sharing them, and several strips.
+TEST_P(EngineTest, LargeLayersOnAnyNumberOfThreads) {
+  const int usual_threads = omp_get_max_threads();
+  for (int threads : {1, 2, 5}) {
+    omp_set_num_threads(threads);
+    for (const auto& [channels, side] : {std::pair(32, 50), std::pair(256, 41)}) {
+      Layers layers(2, channels, side, side);
+      Build(layers.Convolution("a", channels).Product("b", 13));
+      ForwardAndBackward();
+      ExpectSameData("a");
+      ExpectSameData("b");
+      ExpectSameGradients(GetParam().tolerance);
+    }
+  }
+  omp_set_num_threads(usual_threads);
 }
 
 TEST_P(EngineTest, FirstLayerOfVgg) {
   for (int side : {1, 7, 90}) {
     for (bool input_diff : {false, true}) {
       Layers layers(5, 3, side, side + 2);
-      Build(layers.Convolution("a", 64).Relu().Add("loss", "TanH", "loss_weight: 1"), "", input_diff);
+      Build(layers.Convolution("a", 64).Relu().Add("loss", "TanH", "loss_weight: 1"), "",
+            input_diff);
       // Then no precision rounds the sums differently, and no ReLU flips.
       OnBoth([](Solver<float>&, Net<float>& net) {
         for (const auto& parameter : net.params()) FillCoarse(parameter.get(), false);
@@ -174,6 +200,30 @@ TEST_P(EngineTest, FirstLayerOfVgg) {
       ForwardAndBackward();
       ExpectSameData("a");
       ExpectSameGradients(GetParam().tolerance);
+    }
+  }
+}
+
+TEST_P(EngineTest, LayersOfResidualNets) {
+  const string pools[] = {"kernel_size: 3 stride: 2", "kernel_size: 3 stride: 2 pad: 1",
+                          "kernel_h: 2 kernel_w: 5 stride: 3 pad: 1", "global_pooling: true"};
+  for (const string& pool : pools) {
+    for (const string statistics : {"false", "true"}) {
+      Layers layers(3, 20, 19, 22);
+      layers.Convolution("a", 48, "kernel_size: 7 pad: 3 stride: 2 bias_term: false");
+      layers.Add("b", "BatchNorm", "batch_norm_param { use_global_stats: " + statistics + " }");
+      Build(layers.Relu().Add("c", "Pooling", "pooling_param { " + pool + " }"));
+      OnBoth([](Solver<float>&, Net<float>& net) {
+        for (int i = 1; i < 4; ++i)
+          caffe_set<float>(net.params()[i]->count(), i, net.params()[i]->mutable_cpu_data());
+      });
+      ForwardAndBackward();
+      ExpectSameData("c");
+      ExpectSameGradients(KinkTolerance());
+      for (int i = 1; i < 4; ++i) {
+        ExpectClose(Values(*net(true).params()[i]), Values(*net(false).params()[i]),
+                    GetParam().tolerance);
+      }
     }
   }
 }
@@ -199,8 +249,9 @@ TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
   for (const char* blob : {"a", "pool_b", "pool_c", "d", "e"}) {
     ExpectSameData(blob);
     if (blob == string("a")) continue;
-    EXPECT_LE(RelativeError(Diffs(*net(true).blob_by_name(blob)), Diffs(*net(false).blob_by_name(blob))),
-              KinkTolerance())
+    EXPECT_LE(
+        RelativeError(Diffs(*net(true).blob_by_name(blob)), Diffs(*net(false).blob_by_name(blob))),
+        KinkTolerance())
         << blob;
   }
   for (int attempt = 0; attempt < 2; ++attempt) {
@@ -232,7 +283,8 @@ TEST_P(EngineTest, PartialPassesAndEditsActAsInCaffe) {
 }
 
 TEST_P(EngineTest, SolverTakesTheSameSteps) {
-  for (const char* settings : {"", "iter_size: 2", "clip_gradients: 1", "regularization_type: 'L1'"}) {
+  for (const char* settings :
+       {"", "iter_size: 2", "clip_gradients: 1", "regularization_type: 'L1'"}) {
     SCOPED_TRACE(settings);
     Layers layers = SmallVgg();
     layers.Product("f", 12, "param { lr_mult: 2 decay_mult: 0 } param { lr_mult: 0 }");
@@ -247,7 +299,8 @@ TEST_P(EngineTest, SolverTakesTheSameSteps) {
       }
     });
     for (int i = 0; i < moves[0].size(); ++i) {
-      EXPECT_LE(RelativeError(moves[true][i], moves[false][i]), std::max(KinkTolerance(), 1e-3)) << i;
+      EXPECT_LE(RelativeError(moves[true][i], moves[false][i]), std::max(KinkTolerance(), 1e-3))
+          << i;
     }
     ExpectSameData("loss");
   }
@@ -263,9 +316,11 @@ TEST_P(EngineTest, RepeatsExactly) {
   EXPECT_EQ(results[0], results[1]);
 }
 
-INSTANTIATE_TEST_SUITE_P(Engines, EngineTest,
-                         testing::Values(EngineCase{"Cpu", Caffe::CPU, NetParameter::FP32, 1e-4},EngineCase{"GpuTf32", Caffe::GPU, NetParameter::FP32, 3e-3},
-                                         EngineCase{"GpuBf16", Caffe::GPU, NetParameter::BF16, 2e-2}),
-                         [](const auto& info) { return info.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    Engines, EngineTest,
+    testing::Values(EngineCase{"Cpu", Caffe::CPU, NetParameter::FP32, 1e-4},
+                    EngineCase{"GpuTf32", Caffe::GPU, NetParameter::FP32, 3e-3},
+                    EngineCase{"GpuBf16", Caffe::GPU, NetParameter::BF16, 2e-2}),
+    [](const auto& info) { return info.param.name; });
 
 }  // namespace caffe

@@ -132,5 +132,5 @@ def read_caffemodel(path: Path) -> Weights:
 
 def run_caffe_tool() -> None:
     """The `caffe` command: BVLC's own tool, which is installed beside libcaffe."""
-    tool = Path(_caffe.__file__).with_name("caffe")
+    tool = str(Path(_caffe.__file__).with_name("caffe"))
     os.execv(tool, [tool, *sys.argv[1:]])

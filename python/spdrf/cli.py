@@ -48,14 +48,17 @@ def main() -> None:
 @main.command()
 @click.argument("source", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The faces.h5 to write.")
-@click.option("--align", type=click.Choice(preparation.ALIGNMENTS), default="auto", show_default=True)
+@click.option(
+    "--align", type=click.Choice(preparation.ALIGNMENTS), default="auto", show_default=True
+)
 @click.option("--size", default=preparation.DEFAULT_SIDE, show_default=True, help="In pixels.")
 def prepare(source: Path, out: Path, align: str, size: int) -> None:
     """Cut the faces of SOURCE: FG-NET's or UTKFace's folder, or a list of `path age`."""
     faces = preparation.prepare(source, out, align, size)
     people = len(set(faces.subjects) - {""})
     click.echo(
-        f"Wrote {len(faces)} faces to {out}: ages {faces.labels.min():g} to {faces.labels.max():g}, "
+        f"Wrote {len(faces)} faces to {out}: "
+        f"ages {faces.labels.min():g} to {faces.labels.max():g}, "
         f"{people or 'unknown'} people, {len(faces) - len(set(faces.photos))} repeated photographs"
     )
 
@@ -64,7 +67,9 @@ def prepare(source: Path, out: Path, align: str, size: int) -> None:
 @click.option("--data", type=PATH, help="A data set or faces.h5.  [default: synthetic faces]")
 @click.option("--recipe", metavar="NAME|FOLDER", help="demo, vgg16_frozen, vgg_face, or a folder.")
 @click.option("--out", type=PATH, help="The run's folder; a rerun resumes.  [default: runs/RECIPE]")
-@click.option("--weights", metavar="FILE|hf:REPO", help="Starting weights.  [default: the recipe's]")
+@click.option(
+    "--weights", metavar="FILE|hf:REPO", help="Starting weights.  [default: the recipe's]"
+)
 @click.option("--method", default=",".join(METHODS), show_default=True)
 @click.option(
     "--protocol",

@@ -120,7 +120,9 @@ def _check_options(
     data: object, recipe: object, methods: Sequence[str], seed: int, label_noise: float
 ) -> None:
     if data is not None and recipe is None:
-        raise SpdrfError("choose a --recipe for your data: vgg16_frozen suits a CPU, vgg_face a GPU")
+        raise SpdrfError(
+            "choose a --recipe for your data: vgg16_frozen suits a CPU, vgg_face a GPU"
+        )
     if not methods or not set(methods) <= set(METHODS):
         raise SpdrfError(f"methods must be among {', '.join(METHODS)}, not '{','.join(methods)}'")
     if not 0 <= seed < 2**32:
@@ -162,7 +164,7 @@ def _describe_net(learner: Learner, recipe: Recipe, pretrained: Pretrained | Non
         )
     elif learner.cache_gb:
         lines.append(
-            f"The frozen layers run at every step: their cache would take {learner.cache_gb:.1f} GB, "
+            f"The frozen layers run at every step: a cache would take {learner.cache_gb:.1f} GB, "
             "more than cache_limit_gb in pace.prototxt"
         )
     return "\n".join(lines)

@@ -35,7 +35,8 @@ def find_cut(net: Message, model: Net) -> Cut | None:
     """None if no layer with weights can be computed ahead. `model` is an instance of `net`."""
     images = {layer.top[0] for layer in nets.layers_of(net, nets.FACE_DATA)}
     fixed = set(images)  # Blobs that depend on nothing but the image.
-    trunk, outputs = [], {}
+    trunk = []
+    outputs: dict[str, list[int]] = {}
     for layer in net.layer:
         if layer.type == nets.FACE_DATA:
             continue
@@ -61,7 +62,9 @@ def _is_fixed_function(layer: Message, blob_count: int) -> bool:
         layer.pooling_param.pool == proto.PoolingParameter.STOCHASTIC
     )
     conditional = layer.include or layer.exclude or layer.loss_weight
-    return bool(layer.bottom) and not random and not conditional and nets.is_frozen(layer, blob_count)
+    return (
+        bool(layer.bottom) and not random and not conditional and nets.is_frozen(layer, blob_count)
+    )
 
 
 def head_net(net: Message, cut: Cut) -> Message:
@@ -115,7 +118,11 @@ def _trunk_net(net: Message, cut: Cut, view: int) -> Message:
         data.ClearField(field)
     del data.top[1:]
     data.phase = phase
-    data.sample_param.MergeFrom(proto.SampleParameter(batch_size=TRUNK_BATCH, shuffle=False, seed=view))
+    data.sample_param.MergeFrom(
+        proto.SampleParameter(batch_size=TRUNK_BATCH, shuffle=False, seed=view)
+    )
     # A reader keeps the engine from fusing these blobs away.
     reader = proto.LayerParameter(name="spdrf/outputs", type="Silence", bottom=list(cut.shapes))
-    return nets.without_fillers(nets.in_phase(nets.with_layers(net, [data, *cut.trunk, reader]), "TEST"))
+    return nets.without_fillers(
+        nets.in_phase(nets.with_layers(net, [data, *cut.trunk, reader]), "TEST")
+    )

@@ -132,7 +132,9 @@ class Learner:
             every_face = Path(scratch, "weights.h5")
             with h5py.File(every_face, "w") as file:
                 file["weight"], file["label"] = np.ones(len(labels), np.float32), labels
-            scorer = backend.make_net(nets.for_scoring(nets.reading(*self.warm_cache(), every_face)))
+            scorer = backend.make_net(
+                nets.for_scoring(nets.reading(*self.warm_cache(), every_face))
+            )
         scorer.share_with(self._model)
         scores = scoring.score(scorer, len(labels))
         if not np.isfinite(astuple(scores)).all():

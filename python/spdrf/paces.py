@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from spdrf.errors import SpdrfError
 from spdrf.learner import Learner
 from spdrf.metrics import summarise
 from spdrf.progress import Progress
@@ -100,6 +101,8 @@ def _run_pace(
         progress.advance,
     )
     scores = learner.score(fold.labels)
+    if not pace.previous:
+        _refuse_a_dead_net(scores.mean[fold.training], fold.labels[fold.training])
     learner.save(pace.folder.model)
     row = {
         "pace": pace.number,
@@ -111,3 +114,12 @@ def _run_pace(
         "seconds": time.monotonic() - started,
     }
     pace.folder.finish(scores, row)
+
+
+def _refuse_a_dead_net(predictions: NDArray[np.float32], labels: NDArray[np.float64]) -> None:
+    """Too high a rate can silence every ReLU while all values stay finite."""
+    if np.ptp(predictions) < 1e-5 * np.ptp(labels):
+        raise SpdrfError(
+            "after pre-training the net predicts the same age for every face; "
+            "lower base_lr in solver.prototxt, or check the net's fillers and input scale"
+        )

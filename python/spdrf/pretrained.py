@@ -53,7 +53,9 @@ def _from_hugging_face(source: str) -> Pretrained:
 
     config = json.loads(download("config.json").read_bytes())
     if not re.fullmatch(r"vgg\d+", config.get("architecture", "")):
-        raise SpdrfError(f"{source} is not one of timm's plain VGG models, which are all we convert")
+        raise SpdrfError(
+            f"{source} is not one of timm's plain VGG models, which are all we convert"
+        )
     return convert_vgg(source, load_file(download("model.safetensors")), config["pretrained_cfg"])
 
 
@@ -61,7 +63,9 @@ def convert_vgg(
     name: str, tensors: dict[str, np.ndarray], preprocessing: dict[str, list[float]]
 ) -> Pretrained:
     """Give timm's tensors VGG's Caffe names, and make them take BGR."""
-    places = sorted(int(m[1]) for key in tensors if (m := re.fullmatch(r"features\.(\d+)\.bias", key)))
+    places = sorted(
+        int(m[1]) for key in tensors if (m := re.fullmatch(r"features\.(\d+)\.bias", key))
+    )
     names = {}
     block, within = 1, 0
     for previous, place in zip([places[0], *places], places, strict=False):

@@ -2,6 +2,7 @@
 
 import time
 from types import TracebackType
+from typing import Never
 
 from tqdm import tqdm
 
@@ -17,7 +18,7 @@ def _number(value: float | None, pattern: str) -> str:
 class Progress:
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[Never] | None = None
         self._steps_left = self._steps_done = 0
         self._started = 0.0
 

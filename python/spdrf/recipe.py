@@ -119,6 +119,8 @@ def _pace_problem(pace: Message) -> str | None:
         return "capped_share must be at least 0 and below 1, and epsilon at least 0"
     if not pace.pace_rate_share > 0:
         return "pace_rate_share must be above 0"
-    if any(pace.HasField(f) and not getattr(pace, f) for f in ("pretrain_steps", "last_pace_steps")):
+    if any(
+        pace.HasField(f) and not getattr(pace, f) for f in ("pretrain_steps", "last_pace_steps")
+    ):
         return "pretrain_steps and last_pace_steps must be at least 1"
     return None

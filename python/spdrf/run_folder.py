@@ -112,7 +112,9 @@ class RunFolder:
 
     def claim(self, settings: Json) -> None:
         if conflict := self.conflict(settings):
-            raise SpdrfError(f"cannot use {self.path}: {conflict}. Choose another --out, or remove it")
+            raise SpdrfError(
+                f"cannot use {self.path}: {conflict}. Choose another --out, or remove it"
+            )
         write_text(self.path / "settings.json", json.dumps({"format": FORMAT} | settings, indent=2))
 
     @contextmanager

@@ -39,7 +39,9 @@ class Stepper:
         for name in self.net.inputs:
             data = self.net.blobs[name].data
             # Labels in [0, 1) suit every loss: as a class, they are class 0.
-            data[...] = random.normal(size=data.shape) if data.ndim > 1 else random.random(data.shape)
+            data[...] = (
+                random.normal(size=data.shape) if data.ndim > 1 else random.random(data.shape)
+            )
         self.batch_size: int = next(iter(self.net.blobs.values())).shape[0]
         self.seconds_a_step(WARM_UP_STEPS)
 
@@ -53,7 +55,9 @@ class Stepper:
         return (time.perf_counter() - started) / steps
 
 
-def time_net(path: Path, iterations: int, forward_only: bool, hardware: Hardware) -> tuple[float, int]:
+def time_net(
+    path: Path, iterations: int, forward_only: bool, hardware: Hardware
+) -> tuple[float, int]:
     """Seconds a step, and the batch size."""
     backend.log_to(os.devnull)
     net = read_net(path)
@@ -70,7 +74,9 @@ def _without_face_data(net: Message) -> Message:
             raise SpdrfError(f"layer '{layer.name}' needs a crop_size or face_size to be timed")
         batch = layer.sample_param.batch_size
         layer.type = "Input"
-        for shape in [[batch, 3, side, side], [batch], [batch], [LABEL_QUANTILES]][: len(layer.top)]:
+        for shape in [[batch, 3, side, side], [batch], [batch], [LABEL_QUANTILES]][
+            : len(layer.top)
+        ]:
             layer.input_param.shape.add(dim=shape)
     return net
 
@@ -87,7 +93,12 @@ def _with_loss(net: Message) -> Message:
 
 def _make_solver(net: Message) -> backend.Solver:
     settings = proto.SolverParameter(
-        net_param=net, base_lr=1e-5, lr_policy="fixed", momentum=0.9, weight_decay=5e-4, random_seed=0
+        net_param=net,
+        base_lr=1e-5,
+        lr_policy="fixed",
+        momentum=0.9,
+        weight_decay=5e-4,
+        random_seed=0,
     )
     with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
         print(settings, file=file, flush=True)

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 
-from spdrf import Hardware, Model, backend, nets, train
+from spdrf import Hardware, Model, backend, images, nets, train
+from spdrf.backend import proto
+from spdrf.pretrained import load_into, read_pretrained
 from spdrf.recipe import load_recipe
 from spdrf.synthetic import synthetic_faces
 from spdrf.timing import Stepper
@@ -61,7 +64,10 @@ def test_paces_agree_repeat_and_move_between_devices(setup, recipe, faces):
         return Model(run, method, hardware=on).score(faces.file).mean
 
     assert np.array_equal(ages("first", "sp", hardware), ages("again", "sp", hardware))
-    assert relative_error(ages("first", "drf", hardware), ages("reference", "drf", REFERENCE)) < tolerance
+    assert (
+        relative_error(ages("first", "drf", hardware), ages("reference", "drf", REFERENCE))
+        < tolerance
+    )
     on_cpu = ages("first", "sp", Hardware(engine="caffe", precision="fp32"))
     assert relative_error(ages("first", "sp", hardware), on_cpu) < tolerance
 
@@ -69,3 +75,59 @@ def test_paces_agree_repeat_and_move_between_devices(setup, recipe, faces):
 def test_an_absent_gpu_is_a_clear_error(spdrf):
     output = spdrf("train", "--gpu", 99, fails=True)
     assert ("no GPU support" if backend.gpu_count() < 0 else "there is no GPU 99") in output
+
+
+def make_net(text, engine):
+    net = text_format.Parse(text, proto.NetParameter(engine=engine, force_backward=True))
+    return backend.make_net(net)
+
+
+def test_arrays_that_a_user_holds_stay_live():
+    text = """
+        layer { name: "data" type: "Input" top: "data"
+            input_param { shape { dim: [2, 16, 8, 8] } } }
+        layer { name: "conv" type: "Convolution" bottom: "data" top: "conv" convolution_param {
+            num_output: 16 kernel_size: 3 pad: 1 weight_filler { type: "msra" } } }
+        layer { name: "pool" type: "Pooling" bottom: "conv" top: "pool"
+            pooling_param { kernel_size: 2 stride: 2 } }"""
+    seen = []
+    for engine in ("CAFFE", "FAST"):
+        net = make_net(text, engine)
+        inputs, weights = net.blobs["data"].data, net.params["conv"][0].data
+        held = [net.blobs["conv"].data, net.blobs["pool"].data, net.blobs["data"].diff]
+        for seed in (1, 2):
+            inputs[...] = np.random.default_rng(seed).normal(size=inputs.shape)
+            weights *= -2
+            net.forward()
+            net.backward(pool=np.ones_like(held[1]))
+            held = held[-2:] if seed == 1 else held
+        seen.append(held)
+    for expected, found in zip(*seen, strict=True):
+        assert relative_error(found, expected) < 1e-4
+
+    net = make_net(text, "FAST")
+    net.forward()
+    with pytest.raises(RuntimeError, match="engine: CAFFE"):
+        net.blobs["conv"].data  # noqa: B018
+
+
+def test_each_layer_of_real_vgg16_agrees(data):
+    """One layer at a time, on what Caffe fed it: across ReLUs, a flipped sign is not an error."""
+    pretrained = read_pretrained("hf:timm/vgg16.tv_in1k")
+    face = images.resize(images.decode((data / "fgnet/images/001A22.JPG").read_bytes()), 224)
+    values = ((face - pretrained.mean) * pretrained.scale).transpose(2, 0, 1)[None]
+    recipe = load_recipe("vgg_face").net
+    for layer in nets.layers_of(recipe, "Convolution", "Pooling", "InnerProduct")[:-1]:
+        text = f"""layer {{ name: "in" type: "Input" top: "{layer.bottom[0]}"
+            input_param {{ shape {{ dim: {list(values.shape)} }} }} }} layer {{ {layer} }}"""
+        results = []
+        for engine in ("FAST", "CAFFE"):
+            net = make_net(text, engine)
+            load_into(net, pretrained.layers)
+            output = net.forward(**{layer.bottom[0]: values})[layer.name]
+            diff = np.random.default_rng(0).normal(size=output.shape)
+            input_diff = net.backward(**{layer.name: diff})[layer.bottom[0]]
+            results.append([output, input_diff, *(b.diff for b in net.params.get(layer.name, []))])
+        for found, expected in zip(*results, strict=True):
+            assert relative_error(found, expected) < 1e-4, layer.name
+        values = np.maximum(output, 0)

@@ -86,7 +86,9 @@ def build(work: Workload) -> Callable[[int], float]:
     if work.net in ("forest", "leaves"):
         batch = work.batch * (LEAF_UPDATE_BATCHES if work.net == "leaves" else 1)
         shapes = [{"dim": [batch, FEATURES]}, {"dim": [batch]}]
-        net.layer.add(name="in", type="Input", top=["features", "label"], input_param={"shape": shapes})
+        net.layer.add(
+            name="in", type="Input", top=["features", "label"], input_param={"shape": shapes}
+        )
         net.force_backward = True
         del forest[1].bottom[3:]
         forest[1].capped_likelihood_param.leaf_update_batches = int(work.net == "leaves")

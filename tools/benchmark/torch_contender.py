@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -67,7 +68,9 @@ class Forest(nn.Module):  # type: ignore[misc]
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
         self.backbone = backbone
-        self.index = nn.Buffer(torch.stack([torch.randperm(FEATURES)[: LEAVES - 1] for _ in range(TREES)]))
+        self.index = nn.Buffer(
+            torch.stack([torch.randperm(FEATURES)[: LEAVES - 1] for _ in range(TREES)])
+        )
         self.mean = nn.Buffer(torch.linspace(0, 70, LEAVES).repeat(TREES, 1))
         self.variance = nn.Buffer(torch.full((TREES, LEAVES), 400.0))
 
@@ -77,7 +80,9 @@ class Forest(nn.Module):  # type: ignore[misc]
         branches = nn.functional.logsigmoid(torch.stack([splits, -splits], -1))
         reach = branches[:, :, 0]
         for level in range(1, DEPTH - 1):
-            reach = (reach[..., None] + branches[:, :, 2**level - 1 : 2 ** (level + 1) - 1]).flatten(2)
+            reach = (
+                reach[..., None] + branches[:, :, 2**level - 1 : 2 ** (level + 1) - 1]
+            ).flatten(2)
         squares = (labels[:, None, None] - self.mean) ** 2 / self.variance
         joint = reach - (squares + torch.log(2 * math.pi * self.variance)) / 2
         return joint.flatten(1).logsumexp(1) - math.log(TREES)
@@ -112,6 +117,8 @@ def network_step(work: Workload, device: str) -> Callable[[], object]:
     labels = 70 * torch.rand(work.batch, device=device)
     if work.net == "forest":
         model = Forest(nn.Identity())
+        if work.variant != "tuned":
+            model = torch.compile(model, mode=work.variant)
         inputs = torch.randn(work.batch, FEATURES, requires_grad=True)
         return lambda: model(inputs, labels).mean().neg().backward()
 
@@ -122,7 +129,9 @@ def network_step(work: Workload, device: str) -> Callable[[], object]:
     nn.init.normal_(model.backbone[-1].weight, std=0.005)
     layout = torch.channels_last if tuned else torch.contiguous_format
     model.to(device, memory_format=layout).train(work.training)
-    inputs = torch.randn(work.batch, 3, work.side, work.side, device=device).to(memory_format=layout)
+    inputs = torch.randn(work.batch, 3, work.side, work.side, device=device).to(
+        memory_format=layout
+    )
     if work.precision == "bf16" and not work.training:
         model.backbone.bfloat16()  # Or autocast would round the weights anew for every batch.
     solver = torch.optim.SGD(model.parameters(), 1e-5, 0.9, weight_decay=5e-4, fused=tuned or None)
@@ -148,7 +157,12 @@ def build(work: Workload) -> Callable[[int], float]:
     if work.gpu is not None:
         torch.cuda.set_device(work.gpu)
     device = "cpu" if work.gpu is None else "cuda"
-    step = leaf_update(work) if work.net == "leaves" else network_step(work, device)
+    step: Callable[[], object]
+    if work.net == "product":
+        matrix = np.random.default_rng(0).random((4096, 4096), np.float32)
+        step = partial(np.dot, matrix, matrix.copy())
+    else:
+        step = leaf_update(work) if work.net == "leaves" else network_step(work, device)
     synchronize = getattr(torch, device).synchronize
 
     def seconds_a_step(steps: int) -> float:

@@ -16,7 +16,7 @@ LEAF_UPDATE_BATCHES, LEAF_UPDATE_ITERATIONS = 50, 20
 
 @dataclass(frozen=True)
 class Workload:
-    """A backbone (or "forest" alone, or "leaves" for their update) that ends in the forest."""
+    """`net` is a backbone under the forest, "forest" alone, "leaves", or a matrix "product"."""
 
     net: str = "vgg16"
     training: bool = True

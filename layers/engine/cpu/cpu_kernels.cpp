@@ -10,7 +10,7 @@ extern const VectorCode kBaselineCode, kAvx2Code, kAvx512Code;
 
 const VectorCode& Vectors() {
 #ifdef __x86_64__
-  static const VectorCode& best = [] () -> const VectorCode& {
+  static const VectorCode& best = []() -> const VectorCode& {
     // libxsmm's own switch, so that one variable tries all of a lesser CPU's code.
     const std::string limit = std::getenv("LIBXSMM_TARGET") ?: "";
     if (limit == "generic" || !__builtin_cpu_supports("x86-64-v3")) return kBaselineCode;
@@ -24,20 +24,16 @@ const VectorCode& Vectors() {
 
 namespace {
 
-// Transposes each sample's rows x columns, in squares that stay in the cache.
+// Transposes each sample's rows x columns, in pieces that stay in the cache.
 void Transpose(int samples, int rows, int columns, const float* in, float* out) {
-  const int row_step = columns < 16 ? 1024 : 16, column_step = rows < 16 ? 1024 : 16;
+  constexpr int kPiece = 256;
 #pragma omp parallel for collapse(3)
   for (size_t sample = 0; sample < samples; ++sample) {
-    for (int top = 0; top < rows; top += row_step) {
-      for (int left = 0; left < columns; left += column_step) {
-        const float* from = in + sample * rows * columns;
-        float* to = out + sample * rows * columns;
-        for (int row = top; row < std::min(top + row_step, rows); ++row) {
-          for (int column = left; column < std::min(left + column_step, columns); ++column) {
-            to[column * rows + row] = from[row * columns + column];
-          }
-        }
+    for (int down = 0; down < CeilDivide(rows, kPiece); ++down) {
+      for (int across = 0; across < CeilDivide(columns, kPiece); ++across) {
+        const Range y = Piece(rows, kPiece, down), x = Piece(columns, kPiece, across);
+        Vectors().transpose(y.count, x.count, in + (sample * rows + y.first) * columns + x.first,
+                            columns, out + (sample * columns + x.first) * rows + y.first, rows);
       }
     }
   }
@@ -59,7 +55,8 @@ class CpuKernels : public Kernels {
 
   std::unique_ptr<Convolver> MakeConvolver(const BlockShape& shape) const override {
     if (WinogradConvolver::Covers(shape)) return std::make_unique<WinogradConvolver>(shape);
-    return UnfoldingConvolver::Covers(shape) ? std::make_unique<UnfoldingConvolver>(shape) : nullptr;
+    return UnfoldingConvolver::Covers(shape) ? std::make_unique<UnfoldingConvolver>(shape)
+                                             : nullptr;
   }
   std::unique_ptr<Multiplier> MakeMultiplier(const ProductShape& shape) const override {
     return std::make_unique<CpuMultiplier>(shape);

@@ -24,13 +24,11 @@ void CpuMultiplier::Forward(const float* input, const float* weights, const floa
 #pragma omp parallel
   {
 #pragma omp for
-    for (int first = 0; first < inputs; first += kChannelStep) {
-      const int last = std::min(first + kChannelStep, inputs);
-      for (size_t n = 0; n < lanes; ++n) {
-        for (size_t i = first; i < last; ++i) {
-          turned[i * lanes + n] = n < samples ? input[n * inputs + i] : 0;
-        }
-      }
+    for (int piece = 0; piece < CeilDivide(inputs, 256); ++piece) {
+      const Range own = Piece(inputs, 256, piece);
+      float* const target = turned + size_t(own.first) * lanes;
+      if (lanes > samples) std::fill_n(target, own.count * lanes, 0.f);
+      Vectors().transpose(samples, own.count, input + own.first, inputs, target, lanes);
     }
     for (int strip = 0; strip < CeilDivide(inputs, kStrip); ++strip) {
       const Range columns = Piece(inputs, kStrip, strip);
@@ -74,7 +72,8 @@ void CpuMultiplier::Backward(const float* input, const float* weights, const flo
 #pragma omp for
     for (size_t o = 0; o < outputs; ++o) {
       float sum = 0;
-      for (size_t n = 0; n < samples; ++n) sum += kept_diff[o * samples + n] = output_diff[n * outputs + o];
+      for (size_t n = 0; n < samples; ++n)
+        sum += kept_diff[o * samples + n] = output_diff[n * outputs + o];
       if (bias_gradient.values) bias_gradient.Put(o, sum);
     }
 #pragma omp for

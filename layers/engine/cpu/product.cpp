@@ -18,8 +18,9 @@ Product::Product(const Shape& shape) : shape_(shape) {
   const float alpha = 1, beta = shape.add;
   const int flags = shape.left_transposed ? LIBXSMM_GEMM_FLAG_TRANS_B : 0;
   const int prefetch = LIBXSMM_GEMM_PREFETCH_AL2;
-  kernel_ = libxsmm_smmdispatch(shape.columns, shape.rows, shape.depth, &shape.right_pitch,
-                                &shape.left_pitch, &shape.out_pitch, &alpha, &beta, &flags, &prefetch);
+  kernel_ =
+      libxsmm_smmdispatch(shape.columns, shape.rows, shape.depth, &shape.right_pitch,
+                          &shape.left_pitch, &shape.out_pitch, &alpha, &beta, &flags, &prefetch);
 #endif
 }
 

@@ -31,7 +31,8 @@ inline int TileCount(const ImageShape& shape) {
 }
 
 inline TiledImage Tiled(const ImageShape& shape, const void* values) {
-  return {static_cast<float*>(const_cast<void*>(values)), shape.height, shape.width, shape.channels};
+  return {static_cast<float*>(const_cast<void*>(values)), shape.height, shape.width,
+          shape.channels};
 }
 
 // A block's output, or its diff. Writing the one leaves in `gates` what reading the other needs.

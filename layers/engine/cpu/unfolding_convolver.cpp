@@ -106,7 +106,8 @@ void UnfoldingConvolver::Backward(const void* input, const float* weights, const
   {
 #pragma omp for
     for (size_t o = 0; o < outputs_; ++o) {
-      for (int c = 0; c < columns_; ++c) by_output[o * pitch_ + c] = weights[o * columns_ + taps[c]];
+      for (int c = 0; c < columns_; ++c)
+        by_output[o * pitch_ + c] = weights[o * columns_ + taps[c]];
     }
     // Windows overlap, so each thread takes whole samples.
 #pragma omp for
@@ -122,7 +123,8 @@ void UnfoldingConvolver::Backward(const void* input, const float* weights, const
         Vectors().read_pixels(diff, tiles, {0, outputs_}, diffs, bias_sums.own());
         if (weight_gradient.values) {
           Unfold(static_cast<const float*>(input), tiles, rows);
-          const Product multiply({columns_, outputs_, pixels, pitch_, diff_pitch, outputs_, true, true});
+          const Product multiply(
+              {columns_, outputs_, pixels, pitch_, diff_pitch, outputs_, true, true});
           multiply(rows, diffs.values, filter_sums.own(), diffs.values);
         }
         if (!folded) continue;

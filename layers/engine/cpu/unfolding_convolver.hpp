@@ -8,7 +8,9 @@ namespace caffe {
 
 class UnfoldingConvolver : public Convolver {
  public:
-  static bool Covers(const BlockShape& shape) { return shape.convolved.channels % kChannelStep == 0; }
+  static bool Covers(const BlockShape& shape) {
+    return shape.convolved.channels % kChannelStep == 0;
+  }
   explicit UnfoldingConvolver(const BlockShape& shape);
 
   void Pack(const float* weights) override;
@@ -26,9 +28,9 @@ class UnfoldingConvolver : public Convolver {
   int TapOf(int column) const;
 
   const BlockShape shape_;
-  const int outputs_, width_;  // The latter is a panel's.
-  const int columns_, pitch_;  // Of the unfolded rows.
-  const int batch_;            // In tiles.
+  const int outputs_, width_;   // The latter is a panel's.
+  const int columns_, pitch_;   // Of the unfolded rows.
+  const int batch_;             // In tiles.
   Buffer filters_{Caffe::CPU};  // panels x columns x width
   Buffer gates_{Caffe::CPU};
 };

@@ -36,7 +36,8 @@ struct Tile {
     const int down = (image.height + 3) / 4;
     left = tile % across * 4, top = tile / across % down * 4;
     columns = image.width - left, rows = image.height - top;
-    const ptrdiff_t width = (image.width + kPool) >> kPool, height = (image.height + kPool) >> kPool;
+    const ptrdiff_t width = (image.width + kPool) >> kPool,
+                    height = (image.height + kPool) >> kPool;
     row_pitch = width * channels;
     corner = image.values + (tile / across / down * height + (top >> kPool)) * row_pitch +
              (left >> kPool) * channels;
@@ -78,16 +79,16 @@ void ReadTiles(const TiledImage& image, Range tiles, Range channels, TileBuffer 
             if (y >= 0 && y < 4 && x >= 0 && x < 4) sum += value;
             return value;
           },
-          [&](int y, int x, Floats value) INLINED {
-            At(target + (y * Transform::kOut + x) * out.place_pitch) = value;
-          });
+          [&](int y, int x, Floats value)
+              INLINED { At(target + (y * Transform::kOut + x) * out.place_pitch) = value; });
       if (sums) At(sums + c) += sum;
     }
   }
 }
 
 template <typename Transform>
-void Read(const TiledImage& image, Range tiles, Range channels, const TileBuffer& out, float* sums) {
+void Read(const TiledImage& image, Range tiles, Range channels, const TileBuffer& out,
+          float* sums) {
   (image.pool    ? ReadTiles<Transform, true, true>
    : image.gates ? ReadTiles<Transform, true, false>
                  : ReadTiles<Transform, false, false>)(image, tiles, channels, out, sums);
@@ -113,7 +114,8 @@ void WriteTiles(TileBuffer in, Range tiles, Range channels, const float* bias,
       const float* const source = in.values + t * in.tile_pitch + i;
       Floats sums[4][4];
       TransformSquare<Transform>(
-          [&](int y, int x) INLINED { return At(source + (y * Transform::kIn + x) * in.place_pitch); },
+          [&](int y, int x)
+              INLINED { return At(source + (y * Transform::kIn + x) * in.place_pitch); },
           [&](int y, int x, Floats value) INLINED { sums[y][x] = value; });
       const Floats offset = bias ? At(bias + c) : Floats{};
       Bits gates{};
@@ -145,13 +147,14 @@ void WriteTiles(TileBuffer in, Range tiles, Range channels, const float* bias,
 template <typename Transform>
 void Write(const TileBuffer& in, Range tiles, Range channels, const float* bias,
            const TiledImage& image) {
-  (image.pool ? WriteTiles<Transform, 2> : WriteTiles<Transform, 1>)(in, tiles, channels, bias, image);
+  (image.pool ? WriteTiles<Transform, 2> : WriteTiles<Transform, 1>)(in, tiles, channels, bias,
+                                                                     image);
 }
 
 // Calls visit(first tap of the first lane, its place in the buffer) for each group of filters.
 template <typename Visit>
 HOST_DEVICE void ForEachFilter(const Filters& filters, Range inputs, Range outputs,
-                                 const TileBuffer& buffer, const Visit& visit) {
+                               const TileBuffer& buffer, const Visit& visit) {
   for (int i = 0; i < inputs.count; ++i) {
     for (int o = 0; o < outputs.count; o += kLanes) {
       visit(filters.values + (inputs.first + i) * filters.input_pitch +
@@ -168,8 +171,10 @@ void TransformFilters(const Filters& filters, Range inputs, Range outputs, const
       for (int tap = 0; tap < 9; ++tap) by_tap[tap][lane] = taps[tap];
     }
     TransformSquare<FilterTransform>(
-        [&](int y, int x) INLINED -> Floats { return At(by_tap[filters.turned ? 8 - 3 * y - x : 3 * y + x]); },
-        [&](int y, int x, Floats value) INLINED { At(target + (6 * y + x) * out.place_pitch) = value; });
+        [&](int y, int x)
+            INLINED -> Floats { return At(by_tap[filters.turned ? 8 - 3 * y - x : 3 * y + x]); },
+        [&](int y, int x, Floats value)
+            INLINED { At(target + (6 * y + x) * out.place_pitch) = value; });
   });
 }
 
@@ -180,14 +185,48 @@ void AddFilterGradients(const TileBuffer& in, int copies, size_t copy_pitch, Ran
     for (int copy = 0; copy < copies; ++copy, source += copy_pitch) {
       TransformSquare<FilterGradientTransform>(
           [&](int y, int x) INLINED { return At(source + (6 * y + x) * in.place_pitch); },
-          [&](int y, int x, Floats value) INLINED {
-            At(by_tap[filters.turned ? 8 - 3 * y - x : 3 * y + x]) += value;
-          });
+          [&](int y, int x, Floats value)
+              INLINED { At(by_tap[filters.turned ? 8 - 3 * y - x : 3 * y + x]) += value; });
     }
     for (int lane = 0; lane < kLanes; ++lane, taps += filters.output_pitch) {
       for (int tap = 0; tap < 9; ++tap) taps[tap] += by_tap[tap][lane];
     }
   });
+}
+
+// Interleaving a square's upper and lower halves, once for each bit of kLanes, transposes it.
+HOST_DEVICE void TransposeSquare(const float* in, size_t in_pitch, float* out, size_t out_pitch) {
+  Bits interleave;
+  for (int lane = 0; lane < kLanes; ++lane) interleave[lane] = lane / 2 + lane % 2 * kLanes;
+  Floats rows[kLanes], mixed[kLanes];
+  for (int i = 0; i < kLanes; ++i) rows[i] = At(in + i * in_pitch);
+#pragma GCC unroll 4
+  for (int bit = 1; bit < kLanes; bit *= 2) {
+    for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = __builtin_shuffle(rows[i], rows[i + kLanes / 2], interleave);
+      mixed[2 * i + 1] = __builtin_shuffle(rows[i], rows[i + kLanes / 2], interleave + kLanes / 2);
+    }
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+  for (int i = 0; i < kLanes; ++i) At(out + i * out_pitch) = rows[i];
+}
+
+void Transpose(int rows, int columns, const float* in, size_t in_pitch, float* out,
+               size_t out_pitch) {
+  const int whole_rows = rows / kLanes * kLanes, whole_columns = columns / kLanes * kLanes;
+  // Along the side whose pitch is the larger, so that its lines are met in order.
+  const bool along_rows = in_pitch > out_pitch;
+  for (int i = 0; i < (along_rows ? whole_rows : whole_columns); i += kLanes) {
+    for (int j = 0; j < (along_rows ? whole_columns : whole_rows); j += kLanes) {
+      const int y = along_rows ? i : j, x = along_rows ? j : i;
+      TransposeSquare(in + y * in_pitch + x, in_pitch, out + x * out_pitch + y, out_pitch);
+    }
+  }
+  for (int y = 0; y < rows; ++y) {
+    for (int x = y < whole_rows ? whole_columns : 0; x < columns; ++x) {
+      out[x * out_pitch + y] = in[y * in_pitch + x];
+    }
+  }
 }
 
 void Descend(const Descent& settings, int count, const float* __restrict gradient,
@@ -222,7 +261,8 @@ void SumLeafMoments(const Leaves<float>& tree, Range groups, const float* log_re
   for (size_t g = groups.first; g < groups.first + groups.count; ++g) {
     const Samples y = At(label + g * kLanes), w = At(weight + g * kLanes);
     own.TreePosterior(TeamOfOne(), 0, reach + g * own.leaves, y, posterior, VectorExp());
-    for (int l = 0; l < own.leaves; ++l) by_lane[l].Add(w * posterior[l], y - own.gaussians[l].mean);
+    for (int l = 0; l < own.leaves; ++l)
+      by_lane[l].Add(w * posterior[l], y - own.gaussians[l].mean);
   }
   for (int l = 0; l < own.leaves; ++l) {
     Moments<double> total;
@@ -237,9 +277,16 @@ void SumLeafMoments(const Leaves<float>& tree, Range groups, const float* log_re
 
 }  // namespace
 
-extern const VectorCode VECTOR_CODE{Read<InputTransform>,   Read<OutputGradientTransform>,
-                                    Read<NoTransform>,      Write<OutputTransform>,
-                                    Write<NoTransform>,     TransformFilters,
-                                    AddFilterGradients,     Descend, SumLeafMoments, kLanes};
+extern const VectorCode VECTOR_CODE{Read<InputTransform>,
+                                    Read<OutputGradientTransform>,
+                                    Read<NoTransform>,
+                                    Write<OutputTransform>,
+                                    Write<NoTransform>,
+                                    TransformFilters,
+                                    AddFilterGradients,
+                                    Transpose,
+                                    Descend,
+                                    SumLeafMoments,
+                                    kLanes};
 
 }  // namespace caffe

@@ -61,6 +61,8 @@ struct VectorCode {
   void (*add_filter_gradients)(const TileBuffer&, int copies, size_t copy_pitch, Range inputs,
                                Range outputs, const Filters&);
 
+  void (*transpose)(int rows, int columns, const float* in, size_t in_pitch, float* out,
+                    size_t out_pitch);
   void (*descend)(const Descent&, int count, const float* gradient, float* weight, float* history);
 
   // One tree's sums for the leaf update, over some groups of `lanes` samples. log_reach is

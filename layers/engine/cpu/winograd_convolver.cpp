@@ -26,7 +26,10 @@ TileBuffer Placed(TileBuffer buffer, float* memory, int index, int first = 0) {
 // gradient, are panels x 36 x inputs x width.
 struct Geometry {
   Geometry(int inputs, int outputs)
-      : inputs(inputs), outputs(outputs), width(PanelWidth(outputs)), panels(outputs / width),
+      : inputs(inputs),
+        outputs(outputs),
+        width(PanelWidth(outputs)),
+        panels(outputs / width),
         panel(Spaced(inputs, width, false)) {}
   size_t size() const { return panels * SizeOf(panel); }
 
@@ -127,7 +130,8 @@ class Runner {
     Share(readers, [&](int reader) {
       const Range own = Piece(tiles.count, CeilDivide(tiles.count, readers), reader);
       Vectors().read_patches(job_.source, {tiles.first + own.first, own.count},
-                             {0, geometry_.inputs}, Placed(patches_, patch_memory_, team, own.first),
+                             {0, geometry_.inputs},
+                             Placed(patches_, patch_memory_, team, own.first),
                              job_.source_sums ? job_.source_sums->own() : nullptr);
     });
     float* const own_memory = product_memory_ + omp_get_thread_num() * SizeOf(diffs_);
@@ -146,7 +150,8 @@ class Runner {
     const TileBuffer patches = Placed(patches_, patch_memory_, team, own.first);
     const TileBuffer filters = Placed(geometry_.panel, job_.filters, panel);
     const TileBuffer products = Placed(strip_, memory, 0);
-    const Product multiply({own.count, width, geometry_.inputs, int(patches.tile_pitch), width, width});
+    const Product multiply(
+        {own.count, width, geometry_.inputs, int(patches.tile_pitch), width, width});
     for (int place = 0; place < kPlaces; ++place) {
       const float* right = filters.values + place * filters.place_pitch;
       multiply(patches.values + place * patches.place_pitch, right,
@@ -165,8 +170,8 @@ class Runner {
     const TileBuffer diffs = Placed(diffs_, memory, 0);
     const TileBuffer sums = Placed(geometry_.panel, sum_memory_ + team * geometry_.size(), panel);
     Vectors().read_gradients(job_.result_diff, tiles, {panel * width, width}, diffs, nullptr);
-    const Product multiply(
-        {geometry_.inputs, width, tiles.count, int(patches.tile_pitch), width, width, !first, true});
+    const Product multiply({geometry_.inputs, width, tiles.count, int(patches.tile_pitch), width,
+                            width, !first, true});
     for (int place = places.first; place < places.first + places.count; ++place) {
       const float* right = diffs.values + place * diffs.place_pitch;
       multiply(patches.values + place * patches.place_pitch, right,

@@ -144,7 +144,8 @@ static __global__ void SumColumnsKernel(const float* matrix, int rows, int colum
   by_row[threadIdx.y][threadIdx.x] = sum;
   for (int half = 64; half; half /= 2) {
     __syncthreads();
-    if (threadIdx.y < half) by_row[threadIdx.y][threadIdx.x] += by_row[threadIdx.y + half][threadIdx.x];
+    if (threadIdx.y < half)
+      by_row[threadIdx.y][threadIdx.x] += by_row[threadIdx.y + half][threadIdx.x];
   }
   if (threadIdx.y == 0 && column < columns) sums.Put(column, by_row[0][threadIdx.x]);
 }
@@ -155,7 +156,8 @@ inline void SumColumns(const float* matrix, int rows, int columns, GradientTarge
   CUDA_POST_KERNEL_CHECK;
 }
 
-// Runs `gradient` on every output pixel. The bias gradient is summed in a fixed order, not with atomics.
+// Runs `gradient` on every output pixel. The bias gradient is summed in a fixed order, not with
+// atomics.
 template <typename Gradient>
 void BackpropagateActivation(const Gradient& gradient, const ImageShape& output, Buffer* scratch,
                              GradientTarget bias_gradient) {

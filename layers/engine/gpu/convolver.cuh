@@ -36,7 +36,8 @@ class GpuConvolver : public Convolver {
     T* result = static_cast<T*>(output);
     const T* weights = weights_.get<T>();
     if (shape_.pool) {
-      // Pooling reads everything again anyway, so it adds the bias, and cuDNN has its widest choice.
+      // Pooling reads everything again anyway, so it adds the bias, and cuDNN has its widest
+      // choice.
       T* convolved = convolved_.Reserve<T>(shape_.convolved.count());
       Run(CudnnProblem::kForward, {input, weights, convolved});
       Activate<2>(shape_, convolved, bias, result,

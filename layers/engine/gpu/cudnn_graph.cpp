@@ -26,14 +26,16 @@ struct ConvolutionNames {
 };
 
 ConvolutionNames NamesOf(CudnnProblem::Pass pass) {
-#define NAMES(operation, pass, input, weights, output)                                            \
-  {CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR,                                  \
-   CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_ALPHA,                                               \
-   CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA,                                                \
-   CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_CONV_DESC,                                           \
-   CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##input,                                             \
-   CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##weights,                                           \
-   CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##output}
+#define NAMES(operation, pass, input, weights, output)            \
+  {                                                               \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR, \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_ALPHA,          \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA,           \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_CONV_DESC,      \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##input,        \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##weights,      \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##output        \
+  }
   if (pass == CudnnProblem::kInputGradient) return NAMES(BACKWARD_DATA, BWD_DATA, DX, W, DY);
   if (pass == CudnnProblem::kWeightGradient) return NAMES(BACKWARD_FILTER, BWD_FILTER, X, DW, DY);
   return NAMES(FORWARD, FORWARD, X, W, Y);
@@ -124,7 +126,8 @@ CudnnDescriptor CudnnProblem::Graph(cudnnHandle_t handle) const {
     operations.push_back(Pointwise(CUDNN_POINTWISE_ADD, sums, biased)
                              .Set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {bias})
                              .Finalize());
-    if (shape.relu) operations.push_back(Pointwise(CUDNN_POINTWISE_RELU_FWD, biased, output).Finalize());
+    if (shape.relu)
+      operations.push_back(Pointwise(CUDNN_POINTWISE_RELU_FWD, biased, output).Finalize());
   } else {
     operations.push_back(Convolution(*this, output));
   }

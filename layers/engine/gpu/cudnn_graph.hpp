@@ -9,11 +9,11 @@
 
 #include "engine/kernels.hpp"
 
-#define CUDNN_CHECK(call)                                                           \
-  do {                                                                              \
-    const cudnnStatus_t status = (call);                                            \
-    LOG_IF(FATAL, status != CUDNN_STATUS_SUCCESS)                                   \
-        << "cuDNN: " << cudnnGetErrorString(status) << " from " #call;              \
+#define CUDNN_CHECK(call)                                              \
+  do {                                                                 \
+    const cudnnStatus_t status = (call);                               \
+    LOG_IF(FATAL, status != CUDNN_STATUS_SUCCESS)                      \
+        << "cuDNN: " << cudnnGetErrorString(status) << " from " #call; \
   } while (false)
 
 namespace caffe {

@@ -166,7 +166,8 @@ void CudnnPlan::RunBeside(const CudnnOperands& operands,
   hand_over(context.side_stream, nullptr);
 }
 
-void CudnnPlan::Launch(const CudnnOperands& operands, cudaStream_t stream, Buffer* workspace) const {
+void CudnnPlan::Launch(const CudnnOperands& operands, cudaStream_t stream,
+                       Buffer* workspace) const {
   std::vector<int64_t> ids{CudnnProblem::kInput, CudnnProblem::kWeights, CudnnProblem::kOutput};
   std::vector<const void*> pointers{operands.input, operands.weights, operands.output};
   if (operands.bias) {

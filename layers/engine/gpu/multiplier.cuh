@@ -31,7 +31,8 @@ __global__ void __launch_bounds__(32 * UpdateTile::kWarps, 3)
   __shared__ Four<float> inputs[Tile::kSamples][32];
   __shared__ __align__(16) float diffs[Tile::kSamples][Tile::kOutputs];
   const int column = blockIdx.x * 32 + threadIdx.x, columns = shape.inputs / 4;
-  const int tile_row = blockIdx.y * Tile::kOutputs, first_row = tile_row + threadIdx.y * Tile::kRows;
+  const int tile_row = blockIdx.y * Tile::kOutputs,
+            first_row = tile_row + threadIdx.y * Tile::kRows;
 
   Four<float> gradient[Tile::kRows] = {};
   for (int first = 0; first < shape.samples; first += Tile::kSamples) {

@@ -93,7 +93,7 @@ static __global__ void __launch_bounds__(32 * Stem::kWarps, 2)
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
         const float even = biases[half][2 * pair], odd = biases[half][2 * pair + 1];
-        const unsigned(&filter)[4] = filters[4 * half + pair];
+        const unsigned (&filter)[4] = filters[4 * half + pair];
         float sum[4] = {even, odd, even, odd};
         Stem::MultiplyAdd(windows[0], filter[0], filter[1], sum);
         Stem::MultiplyAdd(windows[1], filter[2], filter[3], sum);
@@ -144,8 +144,8 @@ static __global__ void __launch_bounds__(32 * Stem::kWarps, 2)
       unsigned pairs[2];
 #pragma unroll
       for (int p = 0; p < 4; p += 2) {
-        const unsigned both = __byte_perm((&diffs[p].x)[c / 2], (&diffs[p + 1].x)[c / 2],
-                                          c % 2 ? 0x7632 : 0x5410);
+        const unsigned both =
+            __byte_perm((&diffs[p].x)[c / 2], (&diffs[p + 1].x)[c / 2], c % 2 ? 0x7632 : 0x5410);
         pairs[p / 2] = both & ((bits[p] | bits[p + 1] << 16) >> c & 0x10001) * 0xffff;
       }
       Stem::MultiplyAdd(windows[0], pairs[0], pairs[1], sums[0][c]);
@@ -196,9 +196,9 @@ class StemConvolver {
     constexpr int kWeights = Stem::kChannels * Stem::kTaps;
     float* weight_sums = sums_.Reserve<float>(blocks_ * (kWeights + Stem::kChannels));
     float* bias_sums = weight_sums + blocks_ * kWeights;
-    StemGradient<<<blocks_, dim3(32, Stem::kWarps)>>>(Over(input),
-                                                      static_cast<const uint4*>(output_diff),
-                                                      positive_.get<uint8_t>(), weight_sums, bias_sums);
+    StemGradient<<<blocks_, dim3(32, Stem::kWarps)>>>(
+        Over(input), static_cast<const uint4*>(output_diff), positive_.get<uint8_t>(), weight_sums,
+        bias_sums);
     CUDA_POST_KERNEL_CHECK;
     SumColumns(weight_sums, blocks_, kWeights, weight_gradient);
     SumColumns(bias_sums, blocks_, Stem::kChannels, bias_gradient);

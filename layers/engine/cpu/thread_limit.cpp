@@ -1,0 +1,19 @@
+// OpenMP counts the cores that the process may run on, but not a container's quota of CPU time
+// (`docker run --cpus`). Threads beyond the quota would only wait for each other.
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+namespace {
+
+__attribute__((constructor)) void LimitThreadsToQuota() {
+  long quota, period;  // Without a quota the file says "max", which does not parse.
+  if (std::getenv("OMP_NUM_THREADS")) return;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
+    omp_set_num_threads(std::clamp<long>(quota / period, 1, omp_get_max_threads()));
+  }
+}
+
+}  // namespace

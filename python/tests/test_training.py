@@ -1,0 +1,146 @@
+import csv
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from conftest import edit
+
+from spdrf import Model, SpdrfError, backend, train
+from spdrf.faces import write_faces
+from spdrf.learner import Learner
+from spdrf.run_folder import RunFolder
+
+
+def predictions(run):
+    with Path(run, "predictions.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def relabelled(faces, labels, name="other.h5", paths=None):
+    count = len(labels)
+    images = zip(faces.images(), faces.photos[:count], strict=False)
+    return write_faces(
+        Path(name), faces.side, labels, paths or faces.paths[:count], [""] * count, images
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cap_beats_plain_drf_in_the_demo(spdrf, seed):
+    assert "SYNTHETIC" in spdrf("train", "--seed", seed, "--method", "drf,sp-capped")
+    methods = json.loads(Path("runs/demo/results.json").read_text())["methods"]
+    assert methods["sp-capped"]["mae"] < methods["drf"]["mae"] < 8
+
+
+def test_what_a_run_leaves(spdrf, recipe, faces):
+    spdrf("train", "--data", faces.file, "--recipe", recipe, "--folds", 2, "--out", "run")
+    methods = json.loads(Path("run/results.json").read_text())["methods"]
+    for method in ("drf", "sp", "sp-capped"):
+        rows = [row for row in predictions("run") if row["method"] == method]
+        assert sorted(row["path"] for row in rows) == faces.paths
+        errors = [abs(float(row["label"]) - float(row["prediction"])) for row in rows]
+        assert methods[method]["mae"] == pytest.approx(np.mean(errors))
+        ages = Model("run", method, fold=1).score(faces.file).mean
+        for row in rows[60:]:
+            assert np.float32(row["prediction"]) == ages[faces.paths.index(row["path"])]
+    assert sorted(path.parent.name for path in Path("run").glob("*/fold-0/*/*.caffemodel")) == [
+        "pace-00",
+        "pace-02",
+        "pace-02",
+    ]
+    for pace, count in (
+        ("sp/fold-0/pace-01", 30),
+        ("sp/fold-0/pace-02", 60),
+        ("sp-capped/fold-0/pace-02", 54),
+    ):
+        with h5py.File(f"run/{pace}/weights.h5") as file:
+            chosen = file["weight"][:] > 0
+            assert chosen.sum() == count
+            assert np.array_equal(chosen, file["log_likelihood"][:] + file.attrs["lambda"] >= 0)
+    assert "Iteration 0" in Path("run/caffe.log").read_text()
+
+
+def test_test_labels_change_nothing(recipe, faces):
+    train(faces.file, recipe, "first", label_noise=0.2, quiet=True)
+    labels = faces.labels.copy()
+    labels[[faces.paths.index(row["path"]) for row in predictions("first")]] += 500
+    train(relabelled(faces, labels).file, recipe, "second", label_noise=0.2, quiet=True)
+    assert [row["prediction"] for row in predictions("first")] == [
+        row["prediction"] for row in predictions("second")
+    ]
+
+
+def test_the_seed_fixes_the_numbers_even_across_an_interruption(recipe, faces, monkeypatch):
+    train(faces.file, recipe, "whole", quiet=True)
+    train(faces.file, recipe, "other", seed=1, quiet=True)
+    save = Learner.save
+
+    def interrupt(learner, path):
+        if "sp/fold-0/pace-02" in str(path):
+            raise KeyboardInterrupt
+        save(learner, path)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Learner, "save", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train(faces.file, recipe, "resumed", quiet=True)
+    train(faces.file, recipe, "resumed", quiet=True)
+    assert predictions("resumed") == predictions("whole") != predictions("other")
+
+
+def test_a_changed_run_never_overwrites(spdrf, recipe, faces):
+    command = "train", "--data", faces.file, "--recipe", recipe, "--method", "drf"
+    spdrf(*command)
+    assert "0 solver steps to go" in spdrf(*command)
+    edit(recipe / "solver.prototxt", r"base_lr: \S+", "base_lr: 0.002")
+    assert "another solver" in spdrf(*command, "--out", "runs/recipe", fails=True)
+    assert "runs/recipe-2" in spdrf(*command)
+    assert "something else" in spdrf(*command, "--out", recipe, fails=True)
+    with RunFolder(Path("busy")).locked():
+        assert "another process" in spdrf(*command, "--out", "busy", fails=True)
+
+
+def test_edits_to_the_recipe_take_effect(recipe, faces):
+    edit(recipe / "net.prototxt", "trees: 5 depth: 6", "trees: 2 depth: 4")
+    (recipe / "pace.prototxt").write_text("first_share: 0.5 share_step: 0.25 last_pace_steps: 9")
+    paces = train(faces.file, recipe, "run", quiet=True)["methods"]["sp"]["folds"][0]["paces"]
+    assert [pace["share"] for pace in paces] == [0.5, 0.75, 1]
+    assert backend.read_caffemodel(Model("run", "sp").caffemodel)["forest"][0].shape == (2, 7)
+    assert "max_iter: 9" in Path("run/sp/fold-0/pace-03/solver.prototxt").read_text()
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-2, 0), (1e3, 0), (1, -200)])
+def test_labels_need_not_be_ages(recipe, faces, scale, shift):
+    def mae(file, out):
+        return train(file, recipe, out, methods=["drf"], quiet=True)["methods"]["drf"]["mae"]
+
+    other = relabelled(faces, faces.labels * scale + shift)
+    assert mae(other.file, "other") / scale == pytest.approx(mae(faces.file, "ages"), rel=1e-3)
+
+
+@pytest.mark.parametrize("labels", [[30] * 20, [1, 50, 9]])
+def test_equal_labels_and_tiny_sets(recipe, faces, labels):
+    train(relabelled(faces, labels).file, recipe, "run", folds=2, quiet=True)
+    for row in predictions("run"):
+        assert min(labels) - 0.01 <= float(row["prediction"]) <= max(labels) + 0.01
+
+
+def test_divergence_stops_the_run_and_keeps_finished_paces(recipe, faces):
+    (recipe / "pace.prototxt").write_text("pace_rate_share: 1e12")
+    with pytest.raises(SpdrfError, match=r"diverged.*base_lr"):
+        train(faces.file, recipe, "run", quiet=True)
+    assert np.isfinite(Model("run", "drf").score(faces.file).mean).all()
+
+
+def test_a_net_that_ignores_its_input_is_an_error(recipe, faces):
+    dead = 'num_output: 64 bias_filler { value: -1000 } weight_filler { type: "msra" }'
+    edit(recipe / "net.prototxt", 'num_output: 64 weight_filler { type: "msra" }', dead)
+    with pytest.raises(SpdrfError, match="same age for every face"):
+        train(faces.file, recipe, "run", quiet=True)
+
+
+def test_a_path_stays_text_in_a_spreadsheet(recipe, faces):
+    other = relabelled(faces, [1, 2, 3, 4], paths=["=1+1", "@a", "-b", '+c,"d"'])
+    train(other.file, recipe, "run", folds=2, methods=["drf"], quiet=True)
+    assert {row["path"] for row in predictions("run")} == {"'=1+1", "'@a", "'-b", '\'+c,"d"'}

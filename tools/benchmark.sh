@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Times us against PyTorch, which it installs apart from the product's own environment.
+#   benchmark.sh [cpu|gpu] [--help for the table's options]
+set -euo pipefail
+source "$(dirname "$0")/paths.sh"
+table=cpu
+if [[ ${1:-} == cpu || ${1:-} == gpu ]]; then table=$1 && shift; fi
+"$root/tools/setup.sh"
+peer=${SPDRF_PEER:-$build/peer}
+if ! "$peer/bin/python" -c 'import numpy, torch' 2>/dev/null; then
+  echo "benchmark: installing PyTorch into $peer" >&2
+  python3 -m venv "$peer"
+  "$peer/bin/pip" install --quiet numpy torch==2.13.0
+fi
+exec "$venv/bin/python" "$root/tools/benchmark/${table}_table.py" --peer-python "$peer/bin/python" "$@"
