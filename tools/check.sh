@@ -28,7 +28,7 @@ table="" failed=0
 step() {
   local name=$1 summary=$2 started=$SECONDS verdict=ok
   echo "$name ..." >&2
-  "${@:3}" >"logs/$name.log" 2>&1 || { verdict=FAILED failed=1; tail -n 40 "logs/$name.log" >&2; }
+  "${@:3}" >"logs/$name.log" 2>&1 || { verdict=FAILED failed=1; tail -n 30 "logs/$name.log" >&2; }
   table+=$(printf '%-12s %-6s %4d s  %s' "$name" $verdict $((SECONDS - started)) \
     "$(grep -E "$summary" "logs/$name.log" | tr -s ' \n' ' ')")$'\n'
 }

@@ -208,6 +208,8 @@ TEST_P(EngineTest, LayersOfResidualNets) {
   const string pools[] = {"kernel_size: 3 stride: 2", "kernel_size: 3 stride: 2 pad: 1",
                           "kernel_h: 2 kernel_w: 5 stride: 3 pad: 1", "global_pooling: true"};
   for (const string& pool : pools) {
+    // Among a whole image's values, bf16 cannot tell the largest from the next.
+    if (pool == pools[3] && GetParam().precision == NetParameter::BF16) continue;
     for (const string statistics : {"false", "true"}) {
       Layers layers(3, 20, 19, 22);
       layers.Convolution("a", 48, "kernel_size: 7 pad: 3 stride: 2 bias_term: false");

@@ -94,18 +94,21 @@ def test_arrays_that_a_user_holds_stay_live():
     for engine in ("CAFFE", "FAST"):
         net = make_net(text, engine)
         inputs, weights = net.blobs["data"].data, net.params["conv"][0].data
-        held = [net.blobs["conv"].data, net.blobs["pool"].data, net.blobs["data"].diff]
+        held = [net.blobs["pool"].data, net.blobs["data"].diff]
         for seed in (1, 2):
             inputs[...] = np.random.default_rng(seed).normal(size=inputs.shape)
             weights *= -2
             net.forward()
-            net.backward(pool=np.ones_like(held[1]))
-            held = held[-2:] if seed == 1 else held
+            net.backward(pool=np.ones_like(held[0]))
         seen.append(held)
     for expected, found in zip(*seen, strict=True):
         assert relative_error(found, expected) < 1e-4
 
     net = make_net(text, "FAST")
+    net.blobs["data"].data[...] = 1
+    unpooled = net.blobs["conv"].data
+    assert net.forward()["pool"].max() == unpooled.max() > 0
+    del unpooled
     net.forward()
     with pytest.raises(RuntimeError, match="engine: CAFFE"):
         net.blobs["conv"].data  # noqa: B018

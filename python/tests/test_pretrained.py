@@ -120,7 +120,8 @@ def test_a_file_shaped_like_vgg_face_loads(data, spdrf, short_vgg_face, some_of_
                 stored = layer.blobs.add(
                     **dict(zip(["num", "channels", "height", "width"], shape, strict=True))
                 )
-                values = (random.normal(size=1009) / (blob.count / blob.shape[0]) ** 0.5).tolist()
+                spread = (2 * blob.shape[0] / blob.count) ** 0.5 if len(blob.shape) > 1 else 0.01
+                values = random.normal(0, spread, 1009).tolist()
                 stored.data.extend((values * (blob.count // 1009 + 1))[: blob.count])
             file.write(part.SerializeToString())  # Joined messages read as one.
     output = spdrf(
