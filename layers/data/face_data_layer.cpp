@@ -8,20 +8,20 @@ template <typename Dtype>
 void FaceDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   const FaceParameter& param = this->layer_param_.face_param();
   const std::string& path = this->layer_param_.sample_param().source();
-  LAYER_REQUIRE(!this->layer_param_.has_transform_param())
+  REQUIRE(!this->layer_param_.has_transform_param())
       << "its crop, mirror, mean and scale go in face_param, not in transform_param";
   this->table_.reset(new Hdf5Table(path, "image"));
   const std::vector<hsize_t>& shape = this->table_->shape();
-  LAYER_REQUIRE(shape.size() == 4 && shape[1] == shape[2] && shape[3] == 3 &&
-                this->table_->holds(H5T_NATIVE_UINT8))
+  REQUIRE(shape.size() == 4 && shape[1] == shape[2] && shape[3] == 3 &&
+          this->table_->holds(H5T_NATIVE_UINT8))
       << "dataset 'image' of " << path << " must be samples x side x side x 3, of uint8";
   const int side = shape[1], crop = param.has_crop_size() ? param.crop_size() : side;
-  LAYER_REQUIRE(!param.has_face_size() || param.face_size() == side)
+  REQUIRE(!param.has_face_size() || param.face_size() == side)
       << "face_size is " << param.face_size() << ", but the faces in " << path << " have " << side;
-  LAYER_REQUIRE(crop >= 1 && crop <= side) << "crop_size must be 1 to the faces' size, " << side;
+  REQUIRE(crop >= 1 && crop <= side) << "crop_size must be 1 to the faces' size, " << side;
 
   const auto per_channel = [&](const auto& values, Dtype unset, Dtype* out) {
-    LAYER_REQUIRE(values.size() <= 1 || values.size() == 3)
+    REQUIRE(values.size() <= 1 || values.size() == 3)
         << "give mean_value and scale once, or once for each of the 3 channels";
     for (int c = 0; c < 3; ++c) out[c] = values.empty() ? unset : values[c % values.size()];
   };

@@ -15,10 +15,10 @@ void FeatureDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) 
   this->table_.reset(new Hdf5Table(path, "feature"));
   const std::vector<hsize_t> stored = this->table_->shape(),
                              labels = Hdf5Table(path, "label").shape();
-  LAYER_REQUIRE(stored.size() == 2 && row_length_ > 0 && stored[1] == row_length_)
+  REQUIRE(stored.size() == 2 && row_length_ > 0 && stored[1] == row_length_)
       << "dataset 'feature' of " << path << " must have the " << row_length_
       << " columns of feature_param's shapes";
-  LAYER_REQUIRE(!labels.empty() && labels[0] > 0 && stored[0] > 0 && stored[0] % labels[0] == 0)
+  REQUIRE(!labels.empty() && labels[0] > 0 && stored[0] > 0 && stored[0] % labels[0] == 0)
       << path << " must have the same number of feature rows for each label";
   const int views = stored[0] / labels[0];
 

@@ -50,9 +50,9 @@ class SampleDataLayer : public Layer<Dtype> {
             const std::vector<std::vector<int>>& shapes, const Blobs& top) {
     const SampleParameter& param = this->layer_param_.sample_param();
     const int samples = param.batch_size();
-    LAYER_REQUIRE(samples > 0) << "batch_size must be at least 1";
+    REQUIRE(samples > 0) << "batch_size must be at least 1";
     own_tops_ = shapes.size();
-    LAYER_REQUIRE(top.size() >= own_tops_ && top.size() <= own_tops_ + 3)
+    REQUIRE(top.size() >= own_tops_ && top.size() <= own_tops_ + 3)
         << "it takes " << own_tops_ << " to " << own_tops_ + 3 << " tops";
     top_shapes_ = shapes;
     for (std::vector<int>& shape : top_shapes_) shape.insert(shape.begin(), samples);

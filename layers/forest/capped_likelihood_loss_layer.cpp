@@ -26,8 +26,8 @@ double Quantile(const std::vector<double>& sorted, double share) {
 template <typename Dtype>
 void CappedLikelihoodLossLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   const CappedLikelihoodParameter& param = this->layer_param_.capped_likelihood_param();
-  LAYER_REQUIRE(param.epsilon() >= 0) << "epsilon is a density, and cannot be negative";
-  LAYER_REQUIRE(param.min_std_share() > 0 && param.min_std_share() <= 1)
+  REQUIRE(param.epsilon() >= 0) << "epsilon is a density, and cannot be negative";
+  REQUIRE(param.min_std_share() > 0 && param.min_std_share() <= 1)
       << "min_std_share must be above 0 and at most 1";
   if (this->layer_param_.loss_weight_size() == 0) this->layer_param_.add_loss_weight(1);
   HideFromSolver(1, &this->layer_param_);
@@ -36,7 +36,7 @@ void CappedLikelihoodLossLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blo
 
 template <typename Dtype>
 void CappedLikelihoodLossLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
-  CheckForestBottoms(this->layer_param_.name(), bottom, 2);
+  CheckForestBottoms(bottom, 2);
   const int samples = bottom[0]->shape(0);
   by_tree_.Reshape({samples, bottom[0]->shape(1)});
   kept_weight_.Reshape({samples});

@@ -1,7 +1,6 @@
 // How the forest layers see the blobs that they share.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "caffe/layer.hpp"
@@ -38,16 +37,15 @@ Leaves<Dtype> ViewLeaves(const Blob<Dtype>* blob, Blob<Dtype>* scratch) {
 // Checks the bottoms that the layers after ForestRouting begin with: its two tops, then
 // `per_sample` blobs of one value a sample.
 template <typename Dtype>
-void CheckForestBottoms(const std::string& layer, const std::vector<Blob<Dtype>*>& bottom,
-                        int per_sample) {
+void CheckForestBottoms(const std::vector<Blob<Dtype>*>& bottom, int per_sample) {
   const Blob<Dtype>&routing = *bottom[0], &leaves = *bottom[1];
   LOG_IF(FATAL, routing.num_axes() != 3 ||
                     leaves.shape() != std::vector<int>({2, routing.shape(1), routing.shape(2)}))
-      << "layer '" << layer << "': its first two bottoms must be the two tops of ForestRouting";
+      << "its first two bottoms must be the two tops of ForestRouting";
   for (int i = 2; i < 2 + per_sample && i < bottom.size(); ++i) {
     LOG_IF(FATAL, bottom[i]->count() != routing.shape(0))
-        << "layer '" << layer << "': bottom " << i + 1 << " has " << bottom[i]->count()
-        << " values for " << routing.shape(0) << " samples";
+        << "bottom " << i + 1 << " has " << bottom[i]->count() << " values for " << routing.shape(0)
+        << " samples";
   }
 }
 

@@ -4,8 +4,8 @@ namespace caffe {
 
 template <typename Dtype>
 void ForestPredictionLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
-  CheckForestBottoms(this->layer_param_.name(), bottom, 1);
-  LAYER_REQUIRE(top.size() < 4 || bottom.size() == 3)
+  CheckForestBottoms(bottom, 1);
+  REQUIRE(top.size() < 4 || bottom.size() == 3)
       << "the fourth top, the log-likelihood, needs the labels as a third bottom";
   const int samples = bottom[0]->shape(0);
   posterior_.ReshapeLike(*bottom[0]);
@@ -21,7 +21,7 @@ void ForestPredictionLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs&
 template <typename Dtype>
 void ForestPredictionLayer<Dtype>::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
                                                 const Blobs& bottom) {
-  LAYER_REQUIRE(!down[0]) << "it has no gradient, so no loss can be put on its tops";
+  REQUIRE(!down[0]) << "ForestPrediction has no gradient, so no loss can be put on its tops";
 }
 
 #ifdef CPU_ONLY

@@ -10,13 +10,13 @@ namespace caffe {
 template <typename Dtype>
 void ForestRoutingLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   const ForestParameter& forest = this->layer_param_.forest_param();
-  LAYER_REQUIRE(forest.trees() >= 1 && forest.trees() <= 1 << 16) << "trees must be 1 to 65536";
+  REQUIRE(forest.trees() >= 1 && forest.trees() <= 1 << 16) << "trees must be 1 to 65536";
   // Indices are stored as floats, which count exactly up to 2^24.
-  LAYER_REQUIRE(forest.depth() >= 2 && forest.depth() <= 24) << "depth must be 2 to 24";
+  REQUIRE(forest.depth() >= 2 && forest.depth() <= 24) << "depth must be 2 to 24";
   trees_ = forest.trees();
   leaves_ = 1 << (forest.depth() - 1);
   const int feature_count = bottom[0]->count(1);
-  LAYER_REQUIRE(feature_count >= leaves_ - 1)
+  REQUIRE(feature_count >= leaves_ - 1)
       << "a tree of depth " << forest.depth() << " has " << leaves_ - 1 << " split nodes, but its "
       << "bottom has " << feature_count << " features; give the layer below a num_output of at "
       << "least " << leaves_ - 1;
@@ -47,9 +47,9 @@ void ForestRoutingLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
   const Dtype* index = this->blobs_[0]->cpu_data();
   const int feature_count = bottom[0]->count(1);
   for (int node = 0; node < this->blobs_[0]->count(); ++node) {
-    LAYER_REQUIRE(index[node] >= 0 && index[node] < feature_count)
-        << "its stored trees use feature " << index[node] << ", but its bottom has only "
-        << feature_count << "; rename the layer to draw new trees";
+    REQUIRE(index[node] >= 0 && index[node] < feature_count)
+        << "ForestRouting's stored trees use feature " << index[node]
+        << ", but its bottom has only " << feature_count << "; rename the layer to draw new trees";
   }
   const int samples = bottom[0]->shape(0);
   branch_.Reshape({samples, trees_, 2 * (leaves_ - 1)});

@@ -28,6 +28,5 @@ class CheckFailure {
 #undef CHECK_OP
 #define CHECK_OP(name, op, left, right) CHECK_OP_LOG(name, op, left, right, ::caffe::CheckFailure)
 
-// For mistakes that users make: the message names the layer, and does not quote C++.
-#define LAYER_REQUIRE(condition) \
-  LOG_IF(FATAL, !(condition)) << "layer '" << this->layer_param_.name() << "': "
+// For mistakes that users make: unlike CHECK, it quotes no C++.
+#define REQUIRE(condition) LOG_IF(FATAL, !(condition))

@@ -85,8 +85,7 @@ def train(
     method: str, gpu: int | None, engine: str | None, precision: str | None, **options: Any
 ) -> None:
     """Pre-train, then train pace by pace, and test. With no options: the demo."""
-    methods = [name.strip() for name in method.split(",")]
-    experiment.train(methods=methods, hardware=Hardware(gpu, engine, precision), **options)
+    experiment.train(methods=method, hardware=Hardware(gpu, engine, precision), **options)
 
 
 @main.command()

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from spdrf import backend, paces, splits, synthetic
 from spdrf.backend import Hardware, Message
 from spdrf.errors import SpdrfError
+from spdrf.faces import Faces
 from spdrf.files import cache_folder, write_text
 from spdrf.learner import Learner
 from spdrf.preparation import DEFAULT_SIDE, faces_of_size
@@ -28,7 +30,7 @@ def train(
     out: Path | str | None = None,
     *,
     weights: Path | str | None = None,
-    methods: Sequence[str] = METHODS,
+    methods: Sequence[str] | str = METHODS,
     protocol: str | None = None,
     folds: int | None = None,
     fold: int | None = None,
@@ -41,7 +43,10 @@ def train(
 
     The arguments are the options of `spdrf train`.
     """
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",")]
     methods, hardware = list(dict.fromkeys(methods)), hardware or Hardware()
+    seed = operator.index(seed)  # JSON cannot hold NumPy's numbers.
     if label_noise is None:
         label_noise = synthetic.MISLABELLED_SHARE if data is None else 0.0
     _check_options(data, recipe, methods, seed, label_noise)
@@ -74,7 +79,7 @@ def train(
         "protocol": protocol,
         "folds": len(held_out),
         "seed": seed,
-        "label_noise": label_noise,
+        "label_noise": float(label_noise),
     }
     inputs = {
         "data": str(data or "synthetic"),
@@ -89,7 +94,7 @@ def train(
         write_text(run.net, str(learner.net))
         for file in chosen.files.values():
             write_text(run.path / "recipe" / file.name, file.read_text(encoding="utf-8-sig"))
-        progress.say(_describe_data(inputs["data"], data is None, len(faces), label_noise))
+        progress.say(_describe_data(data, faces, label_noise))
         progress.say(_describe_net(learner, chosen, pretrained))
         del pretrained  # The learner keeps only the layers that it uses.
 
@@ -143,10 +148,12 @@ def _default_folder(recipe: Recipe, settings: Json) -> RunFolder:
     return next(folder for folder in folders if not folder.conflict(settings))
 
 
-def _describe_data(name: object, is_synthetic: bool, count: int, label_noise: float) -> str:
-    text = f"Data: {count} faces of {name}"
-    if is_synthetic:
-        text = f"Data: {count} SYNTHETIC faces, which say nothing of accuracy on real ones"
+def _describe_data(source: object, faces: Faces, label_noise: float) -> str:
+    text = f"Data: {len(faces)} faces of {source}"
+    if source is None:
+        text = f"Data: {len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
+    elif not all(faces.subjects):
+        text += "; their people are unknown, so one person can be in both training and test"
     return text + (f"; {label_noise:.0%} of training labels are random" if label_noise else "")
 
 

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from spdrf import backend, frozen, nets, scoring
 from spdrf.backend import Hardware, Message, Net, proto
-from spdrf.errors import SpdrfError
+from spdrf.errors import SpdrfError, refuse_if_any
 from spdrf.faces import Faces
 from spdrf.files import replacing, write_text
-from spdrf.pretrained import Pretrained, check_fit, load_into
+from spdrf.pretrained import Pretrained, check_fit, check_label_scale, load_into
 from spdrf.recipe import Recipe
 from spdrf.selection import Scores
 
@@ -25,9 +25,13 @@ SECONDS_BETWEEN_CHECKS = 0.5
 LARGEST_SANE_FEATURE = 1e5
 # The driver tests and saves by itself.
 UNUSED_SOLVER_FIELDS = (
-    "net_param", "train_net", "train_net_param", "test_net", "test_net_param", "test_state",
-    "test_iter", "test_interval", "snapshot",
-)  # fmt: skip
+    "test_net",
+    "test_net_param",
+    "test_state",
+    "test_iter",
+    "test_interval",
+    "snapshot",
+)
 
 
 class Learner:
@@ -43,8 +47,14 @@ class Learner:
             pretrained.set_input(self.net)
         self._whole = nets.in_phase(nets.reading(self.net, faces.file), "TRAIN")
         self._model: Net = backend.make_net(nets.without_fillers(self._whole))
+        scorer = backend.make_net(nets.for_scoring(nets.reading(self.net, faces.file)))
+        untrained = [name for name in scorer.params if name not in self._model.params]
+        refuse_if_any(untrained, "layers that have weights, but exist only in TEST")
         self.loaded = check_fit(pretrained, self._whole, self._model)
-        self.new = [name for name in self._model.params if name not in self.loaded]
+        if pretrained:
+            check_label_scale(pretrained, self._whole, faces.labels)
+        not_new = [*self.loaded, nets.layers_of(self._whole, nets.LOSS)[0].name]
+        self.new = [name for name in self._model.params if name not in not_new]
         self._start = {name: pretrained.layers[name] for name in self.loaded} if pretrained else {}
 
         self.cut = frozen.find_cut(self.net, self._model)

@@ -74,6 +74,8 @@ def for_scoring(net: Message) -> Message:
     """The TEST net, with SCORE_BLOBS in place of the loss."""
     result = without_fillers(in_phase(net, "TEST"))
     result = with_layers(result, [layer for layer in result.layer if layer.type != LOSS])
+    for layer in layers_of(result, "BatchNorm"):
+        layer.batch_norm_param.use_global_stats = True  # A batch mixes training and test faces.
     data = layers_of(result, FACE_DATA, FEATURE_DATA)[0]
     label = data.top[len(data.feature_param.shape) or 1]
     bottoms = [*layers_of(result, ROUTING)[0].top, label]

@@ -64,6 +64,11 @@ def run_fold(
             started = time.monotonic()
             if not pace.previous:
                 learner.start(fold.seed_of(0))
+            elif not pace.previous.model.exists():
+                raise SpdrfError(
+                    f"{pace.previous.model} is gone; to redo a pace, remove all of "
+                    f"{pace.previous.path.parent}"
+                )
             elif pace.previous.model != model_in_memory:
                 learner.load(pace.previous.model)
             _run_pace(learner, recipe, fold, pace, progress, started)

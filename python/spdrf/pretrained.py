@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from spdrf import backend, nets
@@ -93,7 +94,8 @@ def _shapes(blobs: list[np.ndarray] | Net) -> list[tuple[int, ...]]:
 def check_fit(pretrained: Pretrained | None, net: Message, model: Net) -> list[str]:
     """Return the layers that will be loaded. Caffe itself would skip a misnamed one in silence."""
     stored = pretrained.layers if pretrained else {}
-    layers = [layer for layer in net.layer if layer.name in model.params]
+    # The loss holds only its labels' variance, which each run measures anew.
+    layers = [each for each in net.layer if each.name in model.params and each.type != nets.LOSS]
     loaded = [layer.name for layer in layers if layer.name in stored]
     if pretrained and not loaded:
         raise SpdrfError(
@@ -121,6 +123,21 @@ def check_fit(pretrained: Pretrained | None, net: Message, model: Net) -> list[s
     heading = f"{pretrained.name} does not fit the net" if pretrained else "the net needs --weights"
     refuse_if_any(problems, heading)
     return loaded
+
+
+def check_label_scale(pretrained: Pretrained, net: Message, labels: NDArray[np.float64]) -> None:
+    """A loaded forest keeps its leaves, and those far from every label would never recover."""
+    forest = nets.layers_of(net, nets.ROUTING)[0].name
+    if forest not in pretrained.layers:
+        return
+    means = pretrained.layers[forest][1][0]
+    span = max(labels.max(), means.max()) - min(labels.min(), means.min())
+    if np.ptp(labels) and min(np.ptp(labels), np.ptp(means)) < span / 10:
+        raise SpdrfError(
+            f"the forest in {pretrained.name} predicts {means.min():.3g} to {means.max():.3g}, but "
+            f"the labels run from {labels.min():g} to {labels.max():g}; rename layer '{forest}' "
+            "to start it anew"
+        )
 
 
 def load_into(model: Net, weights: Weights) -> None:

@@ -11,7 +11,7 @@ from spdrf.errors import SpdrfError
 from spdrf.pace_pb2 import PaceParameter
 
 BUILT_IN = Path(__file__).with_name("recipes").resolve()
-MOST_PACES = 99
+MOST_PACES = 100
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,9 @@ def _net_problem(net: Message) -> str | None:
         names = [layer.name for layer in resolved.layer]
         if repeated := [name for name in names if names.count(name) > 1]:
             return f"two layers are named '{repeated[0]}', and weights are stored by name"
-    if any(len(layer.top) < 2 for layer in nets.layers_of(net, nets.FACE_DATA)):
-        return f"{nets.FACE_DATA} needs the labels as its second top"
+    labels = [layer.bottom[2:3] for layer in nets.layers_of(net, nets.LOSS)]
+    if any(layer.top[1:2] not in labels for layer in nets.layers_of(net, nets.FACE_DATA)):
+        return f"the labels must be {nets.FACE_DATA}'s second top, and {nets.LOSS}'s third bottom"
     if any(layer.capped_likelihood_param.epsilon for layer in net.layer):
         return "epsilon is set anew for each pace; give it in pace.prototxt"
     return None
@@ -99,8 +100,10 @@ def _net_problem(net: Message) -> str | None:
 def _solver_problem(solver: Message) -> str | None:
     if solver.max_iter < 1:
         return "max_iter, the steps of a pace, must be at least 1"
-    if not solver.base_lr >= 0 or solver.iter_size < 1:
-        return "base_lr must be at least 0, and iter_size at least 1"
+    if not (solver.HasField("base_lr") and solver.base_lr >= 0 and solver.iter_size >= 1):
+        return "it needs a base_lr of at least 0, and an iter_size of at least 1"
+    if any(map(solver.HasField, ("net_param", "train_net", "train_net_param"))):
+        return "name the net with `net:`, since one file serves both training and scoring"
     if solver.weights:
         return "name the starting weights in pace.prototxt, or with --weights"
     if solver.HasField("random_seed"):
@@ -113,7 +116,7 @@ def _solver_problem(solver: Message) -> str | None:
 def _pace_problem(pace: Message) -> str | None:
     if not (0 < pace.first_share <= 1 and 0 < pace.share_step <= 1):
         return "first_share and share_step must be above 0 and at most 1"
-    if (1 - pace.first_share) / pace.share_step >= MOST_PACES:
+    if round((1 - pace.first_share) / pace.share_step, 3) > MOST_PACES - 1:
         return f"share_step gives more than {MOST_PACES} paces"
     if not (0 <= pace.capped_share < 1 and pace.epsilon >= 0):
         return "capped_share must be at least 0 and below 1, and epsilon at least 0"

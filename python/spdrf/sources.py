@@ -88,10 +88,13 @@ def _read_list(file: Path) -> list[Photo]:
         if not NUMBER.fullmatch(label) or not math.isfinite(float(label)):
             problems.append(f"line {number}: the age {label!r} is not a number like 31 or 31.5")
         elif not (file.parent / name).is_file():
-            problems.append(f"line {number}: there is no file {file.parent / name}")
+            problems.append(f"line {number}: there is no file '{file.parent / name}'")
         else:
-            photos.append(Photo(file.parent / name, name, float(label)))
-    refuse_if_any(problems, f"bad lines in {file}")
+            known = FILE_NAMES["FG-NET"].fullmatch(Path(name).name)
+            photos.append(
+                Photo(file.parent / name, name, float(label), known["subject"] if known else "")
+            )
+    refuse_if_any(problems, f"lines of {file} that are not an image's path, then its age")
     if not photos:
         raise SpdrfError(f"{file} lists no images")
     return photos

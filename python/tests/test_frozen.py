@@ -12,6 +12,7 @@ from spdrf.recipe import load_recipe
 from spdrf.run_folder import RunFolder
 
 FROZEN = "param { lr_mult: 0 } param { lr_mult: 0 }"
+WHOLE_BATCH = "reshape_param { shape { dim: [32, -1] } }"
 
 
 def freeze(recipe, *layers):
@@ -38,6 +39,11 @@ def start(recipe, faces):
         (["conv1", "conv2", "fc3"], "", ["fc3"]),
         (["conv1", "conv2"], 'type: "Dropout" bottom: "pool1" top: "pool1"', ["pool1"]),
         (["conv1", "conv2"], 'type: "BatchNorm" bottom: "pool1" top: "pool1"', ["pool1"]),
+        (
+            ["conv1", "conv2"],
+            f'type: "Reshape" bottom: "pool1" top: "x" {WHOLE_BATCH}',
+            ["pool1", "pool2"],
+        ),
         (["conv1", "conv2"], 'type: "PReLU" bottom: "pool1" top: "side"', ["pool1", "pool2"]),
     ],
 )

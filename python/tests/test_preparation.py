@@ -127,3 +127,9 @@ def test_a_missing_landmark_file_is_not_passed_over(data):
 def test_utkface(data):
     faces = prepare(data / "utkface", "faces.h5", size=8)
     assert (len(faces), len(set(faces.photos))) == (7960, 7811)
+
+
+def test_a_list_of_fgnet_files_keeps_their_people():
+    picture("007A12.JPG")
+    Path("list.txt").write_text("007A12.JPG 12\n")
+    assert find_photos(Path("list.txt"))[0].subject == "007"

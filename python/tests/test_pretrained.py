@@ -124,11 +124,12 @@ def test_a_file_shaped_like_vgg_face_loads(data, spdrf, short_vgg_face, some_of_
                 values = random.normal(0, spread, 1009).tolist()
                 stored.data.extend((values * (blob.count // 1009 + 1))[: blob.count])
             file.write(part.SerializeToString())  # Joined messages read as one.
+    edit(short_vgg_face / "solver.prototxt", r"base_lr: \S+", "base_lr: 1e-9")  # Random weights.
     output = spdrf(
         *("train", "--data", some_of_fgnet, "--recipe", short_vgg_face, "--out", "run"),
         *("--weights", "VGG_FACE.caffemodel", "--method", "drf", "--protocol", "none"),
     )
-    assert "conv5_3 fc6 fc7\nNew layers: features forest loss" in output
+    assert "conv5_3 fc6 fc7\nNew layers: features forest\n" in output
     assert "93.594" in Path("run/net.prototxt").read_text()
     shutil.rmtree("run")
     Path("VGG_FACE.caffemodel").unlink()

@@ -144,3 +144,25 @@ def test_a_path_stays_text_in_a_spreadsheet(recipe, faces):
     other = relabelled(faces, [1, 2, 3, 4], paths=["=1+1", "@a", "-b", '+c,"d"'])
     train(other.file, recipe, "run", folds=2, methods=["drf"], quiet=True)
     assert {row["path"] for row in predictions("run")} == {"'=1+1", "'@a", "'-b", '\'+c,"d"'}
+
+
+def test_a_warm_start_follows_its_own_labels(recipe, faces):
+    def start_from(weights, scale):
+        other = relabelled(faces, faces.labels * scale)
+        train(other.file, recipe, f"x{scale}", weights=weights, methods="drf", quiet=True)
+        return Model(f"x{scale}", "drf").caffemodel
+
+    first = start_from(None, 1)
+    before, after = (backend.read_caffemodel(m)["loss"][0] for m in (first, start_from(first, 2)))
+    assert after == pytest.approx(4 * before)
+    with pytest.raises(SpdrfError, match="rename layer 'forest'"):
+        start_from(first, 100)
+
+
+def test_a_face_scores_the_same_in_any_company(recipe, faces):
+    norm = 'type: "BatchNorm" bottom: "fc3" top: "fc3" batch_norm_param { use_global_stats: false }'
+    edit(recipe / "net.prototxt", 'name: "relu3"', f'name: "x" {norm} }} layer {{ name: "relu3"')
+    train(faces.file, recipe, "run", methods="drf", seed=np.int64(1), quiet=True)
+    few = relabelled(faces, faces.labels[:3])
+    model = Model("run", "drf")
+    assert np.allclose(model.score(few.file).mean, model.score(faces.file).mean[:3])
