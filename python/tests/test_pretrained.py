@@ -121,7 +121,7 @@ def test_a_file_shaped_like_vgg_face_loads(data, spdrf, short_vgg_face, some_of_
                     **dict(zip(["num", "channels", "height", "width"], shape, strict=True))
                 )
                 spread = (2 * blob.shape[0] / blob.count) ** 0.5 if len(blob.shape) > 1 else 0.01
-                values = random.normal(0, spread, 1009).tolist()
+                values = (random.permutation(np.linspace(-1.7, 1.7, 1009)) * spread).tolist()
                 stored.data.extend((values * (blob.count // 1009 + 1))[: blob.count])
             file.write(part.SerializeToString())  # Joined messages read as one.
     edit(short_vgg_face / "solver.prototxt", r"base_lr: \S+", "base_lr: 1e-9")  # Random weights.

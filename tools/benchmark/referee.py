@@ -46,10 +46,12 @@ def race(contenders: Sequence[Contender], rounds: int) -> list[Result]:
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
             )
             processes.append(stack.enter_context(process))
-            _ask(process, 1)  # Waits for its set-up.
-            started = time.perf_counter()
-            _ask(process, 1)
-            steps.append(max(1, round(SECONDS_A_ROUND / (time.perf_counter() - started))))
+            seconds = _ask(process, 1)[0]  # Also waits for its set-up.
+            if seconds < SECONDS_A_ROUND:  # A step can take longer than the part that it reports.
+                started = time.perf_counter()
+                _ask(process, 1)
+                seconds = time.perf_counter() - started
+            steps.append(max(1, round(SECONDS_A_ROUND / seconds)))
         answers = [list(map(_ask, processes, steps)) for _ in range(rounds)]
     return [
         Result(statistics.median(seconds for seconds, _ in own), own[-1][1])
