@@ -94,6 +94,13 @@ std::shared_ptr<ConvolutionBlock> ConvolutionBlock::At(const NetParameter& net, 
                                            "', or " + advice));
   block->withheld_diff_.reset(new Withheld("the fast engine does not keep the diff of blob '" +
                                            blob + "'. To read it, " + advice));
+  const string& input = net.layer(first).bottom(0);
+  if (net.state().phase() == TRAIN && first > 0 && IsInPlaceRelu(net.layer(first - 1), input) &&
+      IsSquareConvolution(net.layer(std::max(first - 2, 0)))) {
+    block->spent_input_.reset(
+        new Withheld("in TRAIN, the fast engine's backward pass overwrites blob '" + input +
+                     "'. To use it, " + "run a forward pass again, or " + advice));
+  }
   return block;
 }
 
@@ -125,6 +132,9 @@ bool ConvolutionBlock::Prepare(const Blob<float>& bottom, const Blob<float>& top
 bool ConvolutionBlock::Forward(int index, Layer<float>* layer, const Blobs& bottom,
                                const Blobs& top) {
   fused_ = CoveredByPass() && (index == first_ ? Prepare(*bottom[0], *top[0]) : fused_);
+  if (index == first_ && top[0]->diff()->shadow() == output_) {
+    Publish(withheld_diff_, top[0]->diff().get());  // The next block left it in output_.
+  }
   if (index == first_ && !fused_) {
     Withheld::Release(top[0]->data().get());
     Withheld::Release(top[0]->diff().get());
@@ -176,11 +186,20 @@ void ConvolutionBlock::Backpropagate(Layer<float>* layer, bool propagate_down,
     const bool wanted = i < layer->blobs().size() && layer->param_propagate_down(i);
     return wanted ? GradientOf(layer->blobs()[i].get(), device) : GradientTarget();
   };
+  if (!input_ && spent_input_) spent_input_->Refuse();
+  CHECK(input_) << "the forward pass failed";
+  const bool in_place = propagate_down && spent_input_ && convolver_->CanOverwriteInput() &&
+                        bottom->data()->shadow() == input_;
+  const shared_ptr<ChannelsLast> input_diff = in_place ? input_ : input_diff_;
   convolver_->Backward(input_->values(), ReadOn(device, layer->blobs()[0]->data().get()),
                        output_->values(), output_diff_->values(),
-                       propagate_down ? input_diff_->Reshape(shape_.input) : nullptr, gradient(0),
+                       propagate_down ? input_diff->Reshape(shape_.input) : nullptr, gradient(0),
                        gradient(1));
-  if (propagate_down) Publish(input_diff_, bottom->diff().get());
+  if (propagate_down) Publish(input_diff, bottom->diff().get());
+  if (in_place) {
+    Publish(spent_input_, bottom->data().get());
+    input_.reset();
+  }
 }
 
 }  // namespace caffe

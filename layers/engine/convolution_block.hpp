@@ -42,6 +42,8 @@ class ConvolutionBlock : public std::enable_shared_from_this<ConvolutionBlock> {
   BlockShape shape_{};
   std::unique_ptr<Convolver> convolver_;
   PackMark packed_;
+  // In training, the diff of a ReLU's output that nothing else reads can take that output's place.
+  shared_ptr<Withheld> spent_input_;
   bool fused_ = false;  // In the latest forward pass.
   shared_ptr<Withheld> withheld_data_, withheld_diff_;
   const shared_ptr<ChannelsLast> output_, input_diff_, spare_input_, spare_output_diff_;

@@ -57,6 +57,9 @@ class Convolver {
   // Called before Forward whenever the weights have changed.
   virtual void Pack(const float* weights) = 0;
   virtual void Forward(const void* input, const float* bias /* or null */, void* output) = 0;
+  // Whether Backward's input_diff may be its input. If so, no Convolver of these kernels may need
+  // its output in Backward.
+  virtual bool CanOverwriteInput() const { return false; }
   // With ReLU and no pooling, it may spoil output_diff.
   virtual void Backward(const void* input, const float* weights, const void* output,
                         void* output_diff, void* input_diff /* or null */,

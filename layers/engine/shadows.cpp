@@ -76,7 +76,7 @@ void Withheld::Release(SyncedMemory* memory) {
 
 void Withheld::Fill(SyncedMemory* plain) {
   plain->set_shadow(plain->shadow(), true);  // A second read must fail too.
-  LOG(FATAL) << advice_;
+  Refuse();
 }
 
 void Zeros::Fill(SyncedMemory* plain) {

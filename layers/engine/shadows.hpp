@@ -58,6 +58,7 @@ class Withheld : public SyncedMemory::Shadow {
   explicit Withheld(std::string advice) : advice_(std::move(advice)) {}
   // For a layer that is about to overwrite the memory.
   static void Release(SyncedMemory* memory);
+  void Refuse() const { LOG(FATAL) << advice_; }
   void Fill(SyncedMemory* plain) override;
 
  private:

@@ -176,7 +176,12 @@ TEST_P(EngineTest, LargeLayersOnAnyNumberOfThreads) {
     omp_set_num_threads(threads);
     for (const auto& [channels, side] : {std::pair(32, 50), std::pair(256, 41)}) {
       Layers layers(2, channels, side, side);
+      layers.Convolution("first", channels).Relu();  // So that its diff can overwrite it.
       Build(layers.Convolution("a", channels).Product("b", 13));
+      // Keeps every ReLU open, so that none can flip.
+      OnBoth([](Solver<float>&, Net<float>& net) {
+        caffe_set(net.params()[1]->count(), 12.f, net.params()[1]->mutable_cpu_data());
+      });
       ForwardAndBackward();
       ExpectSameData("a");
       ExpectSameData("b");
@@ -248,9 +253,8 @@ TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
   ForwardAndBackward();
   ForwardAndBackward();
   ExpectSameGradients(KinkTolerance());
-  for (const char* blob : {"a", "pool_b", "pool_c", "d", "e"}) {
+  for (const char* blob : {"pool_b", "pool_c", "d", "e"}) {
     ExpectSameData(blob);
-    if (blob == string("a")) continue;
     EXPECT_LE(
         RelativeError(Diffs(*net(true).blob_by_name(blob)), Diffs(*net(false).blob_by_name(blob))),
         KinkTolerance())
@@ -261,6 +265,12 @@ TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
   }
   EXPECT_REFUSED(net(true).blob_by_name("a")->cpu_diff(), "does not keep the diff of blob 'a'");
   EXPECT_REFUSED(net(true).BackwardFromTo(5, 5), "cannot start or end there");
+  if (GetParam().mode == Caffe::CPU) {
+    EXPECT_REFUSED(net(true).blob_by_name("a")->cpu_data(), "overwrites blob 'a'");
+    EXPECT_REFUSED(net(true).Backward(), "overwrites blob 'a'");
+    net(true).Forward();
+  }
+  ExpectSameData("a");
 }
 
 TEST_P(EngineTest, PartialPassesAndEditsActAsInCaffe) {

@@ -2,8 +2,11 @@
 
 import argparse
 import os
+import subprocess
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from referee import Contender, race
 from workload import VGG_BLOCKS, VGG_WIDTHS, Workload
@@ -39,12 +42,20 @@ def product_flops(work: Workload) -> float | None:
     return 2 * total * work.batch * (3 if work.training else 1)
 
 
+def peak_flops() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("peak.cpp"), Path(folder, "peak")
+        subprocess.check_call(["g++", "-O2", "-march=native", "-fopenmp", source, "-o", program])
+        return float(subprocess.check_output(program))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows that contain this")
     options = parser.parse_args()
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # Huge pages for PyTorch, as we have.
 
     def ours(work: Workload, engine: str) -> Contender:
         return Contender(sys.executable, "caffe_contender.py", replace(work, variant=engine))
@@ -52,10 +63,8 @@ def main() -> None:
     def peer(work: Workload, variant: str) -> Contender:
         return Contender(options.peer_python, "torch_contender.py", replace(work, variant=variant))
 
-    peak = 2 * 4096**3 / race([peer(Workload("product"), "")], 5)[0].seconds
-    print(
-        f"{len(os.sched_getaffinity(0))} threads; peak {peak / 1e9:.0f} GFLOP/s in a large product"
-    )
+    peak = peak_flops()
+    print(f"{len(os.sched_getaffinity(0))} threads, with a peak of {peak / 1e9:.0f} GFLOP/s")
     print(
         "| Work | Ours, ms | PyTorch, ms | Stock Caffe, ms | Speed-up | Of peak "
         "| GB, ours / PyTorch |"

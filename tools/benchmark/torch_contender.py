@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
@@ -157,12 +156,7 @@ def build(work: Workload) -> Callable[[int], float]:
     if work.gpu is not None:
         torch.cuda.set_device(work.gpu)
     device = "cpu" if work.gpu is None else "cuda"
-    step: Callable[[], object]
-    if work.net == "product":
-        matrix = np.random.default_rng(0).random((4096, 4096), np.float32)
-        step = partial(np.dot, matrix, matrix.copy())
-    else:
-        step = leaf_update(work) if work.net == "leaves" else network_step(work, device)
+    step = leaf_update(work) if work.net == "leaves" else network_step(work, device)
     synchronize = getattr(torch, device).synchronize
 
     def seconds_a_step(steps: int) -> float:

@@ -16,7 +16,7 @@ LEAF_UPDATE_BATCHES, LEAF_UPDATE_ITERATIONS = 50, 20
 
 @dataclass(frozen=True)
 class Workload:
-    """`net` is a backbone under the forest, "forest" alone, "leaves", or a matrix "product"."""
+    """`net` is a backbone under the forest, the "forest" alone, or the update of its "leaves"."""
 
     net: str = "vgg16"
     training: bool = True

@@ -135,11 +135,15 @@ class Runner {
                              job_.source_sums ? job_.source_sums->own() : nullptr);
     });
     float* const own_memory = product_memory_ + omp_get_thread_num() * SizeOf(diffs_);
-    Share(geometry_.panels * strips_, [&](int item) {
-      const int panel = item / strips_, strip = item % strips_;
-      if (job_.filters) Convolve(team, tiles, panel, strip, own_memory);
-      if (sum_memory_) SumGradient(team, tiles, panel, strip, first, own_memory);
-    });
+    // The gradient first, since the result may overwrite result_diff.
+    const int items = geometry_.panels * strips_;
+    if (sum_memory_) {
+      Share(items,
+            [&](int i) { SumGradient(team, tiles, i / strips_, i % strips_, first, own_memory); });
+    }
+    if (job_.filters) {
+      Share(items, [&](int i) { Convolve(team, tiles, i / strips_, i % strips_, own_memory); });
+    }
   }
 
   // One strip of the batch's tiles.
@@ -198,13 +202,21 @@ bool WinogradConvolver::Covers(const BlockShape& shape) {
 }
 
 void WinogradConvolver::Pack(const float* weights) {
+  weights_ = weights;
+  if (keeps_filters_) TransformForward();
+}
+
+float* WinogradConvolver::TransformForward() {
   const Geometry geometry(shape_.input.channels, shape_.convolved.channels);
-  geometry.Transform({const_cast<float*>(weights), 9, 9 * size_t(geometry.inputs), false},
-                     filters_.Reserve<float>(geometry.size()));
+  float* memory = keeps_filters_ ? filters_.Reserve<float>(geometry.size())
+                                 : ScratchFor(kFilters, geometry.size());
+  geometry.Transform({const_cast<float*>(weights_), 9, 9 * size_t(geometry.inputs), false}, memory);
+  return memory;
 }
 
 void WinogradConvolver::Forward(const void* input, const float* bias, void* output) {
-  const Job job{Tiled(shape_.input, input), nullptr, filters_.get<float>(), bias,
+  float* const filters = keeps_filters_ ? filters_.get<float>() : TransformForward();
+  const Job job{Tiled(shape_.input, input), nullptr, filters, bias,
                 TiledOutput(shape_, output, &gates_)};
   Runner(job, TileCount(shape_.input)).Run();
 }
@@ -216,6 +228,10 @@ void WinogradConvolver::Backward(const void* input, const float* weights, const 
   const auto turned = [&](const float* values) {
     return Filters{const_cast<float*>(values), 9 * size_t(geometry.outputs), 9, true};
   };
+  if (weight_gradient.values) {
+    keeps_filters_ = false;
+    filters_ = Buffer(Caffe::CPU);
+  }
   float* const filters = input_diff ? ScratchFor(kFilters, geometry.size()) : nullptr;
   if (filters) geometry.Transform(turned(weights), filters);
   if (weight_gradient.values && !weight_gradient.add) {

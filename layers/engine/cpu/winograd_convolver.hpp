@@ -15,6 +15,7 @@ class WinogradConvolver : public Convolver {
   static bool Covers(const BlockShape& shape);
   explicit WinogradConvolver(const BlockShape& shape) : shape_(shape) {}
 
+  bool CanOverwriteInput() const override { return true; }
   void Pack(const float* weights) override;
   void Forward(const void* input, const float* bias, void* output) override;
   void Backward(const void* input, const float* weights, const void* output, void* output_diff,
@@ -22,7 +23,12 @@ class WinogradConvolver : public Convolver {
                 GradientTarget bias_gradient) override;
 
  private:
+  float* TransformForward();
+
   const BlockShape shape_;
+  const float* weights_ = nullptr;
+  // Transformed filters take four times the weights' room, so are kept only while they last.
+  bool keeps_filters_ = true;
   Buffer filters_{Caffe::CPU}, gates_{Caffe::CPU};
 };
 
