@@ -27,11 +27,13 @@ void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& labe
 #pragma omp parallel
   {
 #pragma omp for
-    for (int i = 0; i < groups * lanes; ++i) {
-      const float* from = by_sample + size_t(std::min(i, samples - 1)) * count;
-      float* to = reach + size_t(i / lanes) * per_tree * lanes + i % lanes;
-      for (int t = 0; t < trees; ++t, to += tree_size) {
-        for (int l = 0; l < per_tree; ++l) to[l * lanes] = *from++;
+    for (int group = 0; group < groups; ++group) {
+      const Range own = Piece(samples, lanes, group);
+      for (int t = 0; t < trees; ++t) {
+        float* to = reach + t * tree_size + size_t(group) * per_tree * lanes;
+        if (own.count < lanes) std::fill_n(to, per_tree * lanes, 0.f);
+        Vectors().transpose(own.count, per_tree,
+                            by_sample + size_t(own.first) * count + t * per_tree, count, to, lanes);
       }
     }
     for (int iteration = 0; iteration <= iterations; ++iteration) {

@@ -13,6 +13,8 @@ constexpr int kLanes = 4;
 #endif
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 
+thread_local volatile float unknown = 0.5f;  // Keeps the compiler from removing the work.
+
 int main() {
   constexpr int kChains = 12, kSteps = 50'000'000;  // Enough chains to hide a multiply-add's delay.
   double best = 0;
@@ -20,7 +22,6 @@ int main() {
     const double started = omp_get_wtime();
 #pragma omp parallel
     {
-      volatile float unknown = 0.5f;
       const Floats factor = Floats{} + float(unknown);
       Floats chains[kChains];
       for (Floats& chain : chains) {

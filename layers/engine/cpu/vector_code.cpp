@@ -235,20 +235,28 @@ void Descend(const Descent& settings, int count, const float* __restrict gradien
   for (int i = 0; i < count; ++i) descent.Apply(gradient[i], weight[i], history[i]);
 }
 
-// For arguments of at most 0, to a relative error of 2e-7. Results below 1e-30 become 0, which
-// keeps slow denormal numbers out of what follows.
+// For arguments of at most 0, to about the precision of the argument. Results below 1e-30 become 0,
+// which keeps slow denormal numbers out of what follows.
 struct VectorExp {
   template <typename Real>
   HOST_DEVICE Real operator()(Real x) const {
     constexpr float kRounder = 3 << 22;  // Adding it leaves the nearest integer in the low bits.
     const Real shifted = x * float(M_LOG2E) + kRounder, twos = shifted - kRounder;
-    const Real r = x - twos * 0.693359375f + twos * 2.12194440e-4f;  // ln 2, in two parts.
+    const Real r = x - twos * float(M_LN2);
     Real sum = r * (1.f / 720) + 1.f / 120;
     sum = (((sum * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f) * r + 1;
     const Real result = (sum * r + 1) * Real((Bits(shifted) << 23) + (127 << 23));
     return x < -69 ? 0 : result;
   }
 };
+
+HOST_DEVICE float SumOfLanes(Floats values) {
+  Bits lanes;
+  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
+#pragma GCC unroll 4
+  for (int step = 1; step < kLanes; step *= 2) values += __builtin_shuffle(values, lanes ^ step);
+  return values[0];
+}
 
 void SumLeafMoments(const Leaves<float>& tree, Range groups, const float* log_reach,
                     const float* label, const float* weight, float* work, Moments<double>* sums) {
@@ -265,13 +273,8 @@ void SumLeafMoments(const Leaves<float>& tree, Range groups, const float* log_re
       by_lane[l].Add(w * posterior[l], y - own.gaussians[l].mean);
   }
   for (int l = 0; l < own.leaves; ++l) {
-    Moments<double> total;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      total.mass += by_lane[l].mass[lane];
-      total.first += by_lane[l].first[lane];
-      total.second += by_lane[l].second[lane];
-    }
-    sums[l] = total;
+    sums[l] = {SumOfLanes(by_lane[l].mass), SumOfLanes(by_lane[l].first),
+               SumOfLanes(by_lane[l].second)};
   }
 }
 
