@@ -90,7 +90,8 @@ target_link_libraries(caffe_tool PRIVATE caffe)
 
 # --- pycaffe
 function(add_pycaffe target folder)
-  add_library(${target} MODULE ${ARGN} ${CAFFE}/python/caffe/_caffe.cpp layers/pycaffe/bindings.cpp)
+  add_library(${target} MODULE ${ARGN} ${CAFFE}/python/caffe/_caffe.cpp
+              layers/pycaffe/bindings.cpp layers/pycaffe/model_files.cpp)
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME _caffe UNITY_BUILD ON
                         LIBRARY_OUTPUT_DIRECTORY ${folder})
   target_compile_options(${target} PRIVATE -O1 -w)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds what has changed; returns at once when neither is needed.
-#   setup.sh [test] [lint]     also install those groups of pyproject.toml
+#   setup.sh [test] [lint] [wheel]     also install those groups of pyproject.toml
 # SPDRF_CUDA=ON|OFF overrides the choice of a CUDA build. SPDRF_VENV and SPDRF_BUILD move the
 # two folders that this writes.
 set -euo pipefail
@@ -80,4 +80,7 @@ if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/pa
   fi
   mv "$build/started.stamp" "$stamp"
 fi
-for group in "$@"; do install_group "$group"; done
+for group in "$@"; do
+  [[ $group != test ]] || install_system_packages chromium chromium-driver
+  install_group "$group"
+done

@@ -1,5 +1,5 @@
 // Streams the selected faces of a faces.h5 (datasets "image", samples x side x side x 3 uint8 in
-// BGR, and "label"). Faces reach the device as bytes; it crops, mirrors and normalises them.
+// BGR, and "label"). Faces reach the device as bytes; it crops, augments and normalises them.
 //
 //   top[0]  N x 3 x crop x crop  (pixel - mean_value) * scale
 //   then the tops of sample_data_layer.hpp
@@ -22,12 +22,39 @@ struct CropFaceRow {
   HOST_DEVICE void operator()(Team team, int item) const {
     const size_t sample = item / crop, y = item % crop;
     const Draw draw = draws[sample];
-    const uint8_t* row = faces + ((sample * side + draw.top + y) * side + draw.left) * 3;
-    for (int c = 0; c < 3; ++c) {
-      Dtype* out = crops + ((sample * 3 + c) * crop + y) * crop;
-      for (int x : team.Share(crop)) {
-        out[x] = (row[(draw.mirror ? crop - 1 - x : x) * 3 + c] - mean[c]) * scale[c];
+    const uint8_t* face = faces + sample * side * side * 3;
+    Dtype* out = crops + (sample * 3 * crop + y) * crop;
+    const bool warped = draw.step_x != 1 || draw.step_y != 0;
+    for (int x : team.Share(crop)) {
+      const int column = draw.mirror ? crop - 1 - x : x;
+      float pixel[3];
+      if (warped) {
+        const float centre = (crop - 1) / 2.f, across = column - centre, down = y - centre;
+        Interpolate(face, draw.left + centre + across * draw.step_x - down * draw.step_y,
+                    draw.top + centre + across * draw.step_y + down * draw.step_x, pixel);
+      } else {
+        const uint8_t* stored = face + ((draw.top + y) * side + draw.left + column) * 3;
+        for (int c = 0; c < 3; ++c) pixel[c] = stored[c];
       }
+      const float luma = 0.114f * pixel[0] + 0.587f * pixel[1] + 0.299f * pixel[2];
+      for (int c = 0; c < 3; ++c) {
+        const float lit = draw.gain * (draw.grey ? luma : pixel[c]);
+        out[c * crop * crop + x] = ((lit < 255 ? lit : 255) - mean[c]) * scale[c];
+      }
+    }
+  }
+
+  // Bilinear, with the face's edge repeated beyond it.
+  HOST_DEVICE void Interpolate(const uint8_t* face, float x, float y, float* pixel) const {
+    const float last = side - 1;
+    x = x < 0 ? 0 : x > last ? last : x;
+    y = y < 0 ? 0 : y > last ? last : y;
+    const int left = x, top = y, right = x > left ? 3 : 0, below = y > top ? 3 * side : 0;
+    for (int c = 0; c < 3; ++c) {
+      const uint8_t* at = face + (top * side + left) * 3 + c;
+      const float upper = at[0] + (x - left) * (at[right] - at[0]);
+      const float lower = at[below] + (x - left) * (at[below + right] - at[below]);
+      pixel[c] = upper + (y - top) * (lower - upper);
     }
   }
 };

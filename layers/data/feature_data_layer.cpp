@@ -22,8 +22,11 @@ void FeatureDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) 
       << path << " must have the same number of feature rows for each label";
   const int views = stored[0] / labels[0];
 
-  const auto pick_view = [views, training = this->phase_ == TRAIN](Draw* draw, rng_t* random) {
-    if (training) draw->stored_row += RandomBelow(views, random);
+  const bool training = this->phase_ == TRAIN,
+             mirrored = this->layer_param_.sample_param().mirrored();
+  REQUIRE(training || !mirrored || views > 1) << path << " has no second, mirrored view";
+  const auto pick_view = [=](Draw* draw, rng_t* random) {
+    draw->stored_row += training ? RandomBelow(views, random) : mirrored;
   };
   this->Open({this->table_.get(), H5T_NATIVE_FLOAT, row_length_ * sizeof(float), views}, pick_view,
              shapes, top);

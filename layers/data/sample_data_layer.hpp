@@ -12,6 +12,7 @@
 #include "caffe/layer.hpp"
 #include "data/sample_stream.hpp"
 #include "support/device.hpp"
+#include "support/resumable.hpp"
 
 namespace caffe {
 
@@ -31,7 +32,7 @@ struct CopyLabels {
 };
 
 template <typename Dtype>
-class SampleDataLayer : public Layer<Dtype> {
+class SampleDataLayer : public Layer<Dtype>, public Resumable<Dtype> {
  public:
   using Blobs = std::vector<Blob<Dtype>*>;
   explicit SampleDataLayer(const LayerParameter& param) : Layer<Dtype>(param) {}
@@ -39,6 +40,7 @@ class SampleDataLayer : public Layer<Dtype> {
     for (int i = 0; i < top.size(); ++i) top[i]->Reshape(top_shapes_[i]);
   }
   int ExactNumBottomBlobs() const override { return 0; }
+  void Resume(int batches) override { stream_->Skip(batches); }
 
  protected:
   static constexpr int kQuantiles = 256;

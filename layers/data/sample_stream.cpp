@@ -20,9 +20,15 @@ SampleStream::SampleStream(const SampleParameter& param, bool training, const So
   labels_ = Hdf5Table(relabelled ? param.weights() : param.source(), "label").ReadColumn(samples);
   weights_ = weighted ? Hdf5Table(param.weights(), "weight").ReadColumn(samples)
                       : std::vector<double>(samples, 1);
+  const std::vector<double> repeats =
+      weighted && Hdf5Table::Exists(param.weights(), "repeats")
+          ? Hdf5Table(param.weights(), "repeats").ReadColumn(samples)
+          : std::vector<double>(samples, 1);
   for (int row = 0; row < samples; ++row) {
     LOG_IF(FATAL, weights_[row] < 0) << param.weights() << ": row " << row << " weighs below 0";
-    if (weights_[row] > 0) selected_.push_back(row);
+    REQUIRE(repeats[row] >= 0 && repeats[row] <= 100)
+        << param.weights() << ": row " << row << " must have 0 to 100 repeats";
+    if (weights_[row] > 0) selected_.insert(selected_.end(), size_t(repeats[row]), row);
   }
   LOG_IF(FATAL, selected_.empty())
       << (weighted ? param.weights() : param.source()) << " selects no sample";
@@ -58,8 +64,12 @@ SampleStream::Batch SampleStream::Next() {
   return {draws, draws + batch_size_};
 }
 
-void SampleStream::Refill(Slot* slot) {
-  // Drawn on the calling thread, so that the sequence depends on the seed alone.
+void SampleStream::Skip(int batches) {
+  CHECK_EQ(served_, 0);
+  for (int batch = 0; batch < batches; ++batch) DrawBatch();
+}
+
+std::vector<Draw> SampleStream::DrawBatch() {
   std::vector<Draw> draws;
   for (int i = 0; i < batch_size_; ++i) {
     if (position_ == 0 && shuffle_) caffe::shuffle(selected_.begin(), selected_.end(), &random_);
@@ -68,6 +78,12 @@ void SampleStream::Refill(Slot* slot) {
     draws.push_back({labels_[row], weights_[row], row * source_.views});
     augment_(&draws.back(), &random_);
   }
+  return draws;
+}
+
+void SampleStream::Refill(Slot* slot) {
+  // Drawn on the calling thread, so that the sequence depends on the seed alone.
+  std::vector<Draw> draws = DrawBatch();
   if (!slot->memory) {
     slot->memory.reset(new SyncedMemory(batch_size_ * (sizeof(Draw) + source_.row_bytes)));
   }

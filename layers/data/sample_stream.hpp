@@ -17,7 +17,10 @@ namespace caffe {
 struct Draw {
   double label, weight;
   int stored_row;
-  int top, left, mirror;  // FaceData's crop
+  // FaceData's crop, the step in the face for one pixel along a row of it, and its colours.
+  int top, left, mirror;
+  float step_x = 1, step_y = 0, gain = 1;
+  int grey;
 };
 
 class SampleStream {
@@ -41,6 +44,8 @@ class SampleStream {
   // The next batch, in the memory of Caffe's mode. It is valid for work issued before the next
   // call.
   Batch Next();
+  // Passes over the first `batches`, to go on where a snapshot was taken.
+  void Skip(int batches);
   // `count` evenly spaced order statistics of the selected labels.
   std::vector<double> LabelQuantiles(int count) const;
 
@@ -53,6 +58,7 @@ class SampleStream {
 #endif
   };
 
+  std::vector<Draw> DrawBatch();
   void Refill(Slot* slot);
   void ReadRows(const std::vector<Draw>& draws, char* out) const;
 

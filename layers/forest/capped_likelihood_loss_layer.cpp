@@ -42,6 +42,7 @@ void CappedLikelihoodLossLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs&
   kept_weight_.Reshape({samples});
   loss_.Reshape({samples});
   gradient_.ReshapeLike(*bottom[0]);
+  if (this->phase_ == TRAIN) leaf_update_.Reshape(*bottom[0]);
   top[0]->Reshape(std::vector<int>());
 }
 

@@ -16,6 +16,7 @@
 #pragma once
 
 #include "forest/leaf_update.hpp"
+#include "support/resumable.hpp"
 
 namespace caffe {
 
@@ -101,7 +102,7 @@ struct ScaleGradient {
 };
 
 template <typename Dtype>
-class CappedLikelihoodLossLayer : public Layer<Dtype> {
+class CappedLikelihoodLossLayer : public Layer<Dtype>, public Resumable<Dtype> {
  public:
   using Blobs = std::vector<Blob<Dtype>*>;
   explicit CappedLikelihoodLossLayer(const LayerParameter& param)
@@ -114,6 +115,8 @@ class CappedLikelihoodLossLayer : public Layer<Dtype> {
   int ExactNumTopBlobs() const override { return 1; }
   bool AutoTopBlobs() const override { return true; }
   bool AllowForceBackward(int bottom) const override { return bottom == 0; }
+  void Resume(int batches) override { leaf_update_.Resume(batches); }
+  Blobs pending() override { return leaf_update_.pending(); }
 
  protected:
   void Forward_cpu(const Blobs& bottom, const Blobs& top) override;

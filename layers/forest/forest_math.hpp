@@ -20,6 +20,9 @@ struct Gaussian {
   HOST_DEVICE Real LogDensity(Real label) const {
     return log_normaliser - (label - mean) * (label - mean) * half_precision;
   }
+  HOST_DEVICE Dtype Below(Dtype label) const {
+    return std::erfc((mean - label) * std::sqrt(half_precision)) / 2;
+  }
 };
 
 struct StandardExp {
@@ -97,6 +100,28 @@ struct Leaves {
     for (int l : team.Share(leaves))
       sum += std::exp(log_reach[l]) * gaussians[tree * leaves + l].mean;
     return team.Sum(sum);
+  }
+
+  // The label below which `share` of the forest's distribution lies, by bisection.
+  template <typename Team>
+  HOST_DEVICE Dtype Quantile(Team team, const Dtype* log_reach /* T x L */, Dtype share,
+                             Dtype* reach /* T x L, scratch */) const {
+    Dtype depth = -INFINITY, high = -INFINITY;
+    for (int leaf : team.Share(count())) {
+      reach[leaf] = std::exp(log_reach[leaf]) / trees;
+      const Dtype mean = gaussians[leaf].mean, span = 6 * std::sqrt(gaussians[leaf].variance());
+      depth = span - mean > depth ? span - mean : depth;
+      high = mean + span > high ? mean + span : high;
+    }
+    Dtype low = -team.Max(depth);
+    high = team.Max(high);
+    for (int step = 0; step < 6 * sizeof(Dtype); ++step) {
+      const Dtype middle = (low + high) / 2;
+      Dtype below = 0;
+      for (int leaf : team.Share(count())) below += reach[leaf] * gaussians[leaf].Below(middle);
+      (team.Sum(below) < share ? low : high) = middle;
+    }
+    return (low + high) / 2;
   }
 };
 

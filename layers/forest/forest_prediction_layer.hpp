@@ -3,7 +3,7 @@
 //   bottom[0]  N x T x L  ln P
 //   bottom[1]  2 x T x L  the leaves
 //   bottom[2]  N          labels y (only for top[3])
-//   top[0]     N          mean            (1/T) sum P mu
+//   top[0]     N          mean            (1/T) sum P mu, or forest_prediction_param's quantile
 //   top[1]     N          variance        (1/T) sum P (var + (mu - mean)^2)
 //   top[2]     N          entropy         (1/T) sum P (ln(2 pi var) + 1) / 2
 //   top[3]     N          log-likelihood  ln (1/T) sum P N(y; mu, var)
@@ -18,6 +18,7 @@ namespace caffe {
 template <typename Dtype>
 struct PredictSample {
   Leaves<Dtype> forest;
+  Dtype quantile;          // 0 for the mean
   const Dtype* log_reach;  // N x T x L
   const Dtype* label;      // N, or null
   Dtype* posterior;        // N x T x L, scratch
@@ -38,10 +39,12 @@ struct PredictSample {
       variance += share * (gaussian.variance() + offset * offset);
       entropy += share * (Dtype(0.5) - gaussian.log_normaliser);
     }
+    Dtype* scratch = posterior + i * forest.count();
+    const Dtype estimate = quantile > 0 ? forest.Quantile(team, reach, quantile, scratch) : mean;
+    team.Sync();
     const Dtype results[4] = {
-        mean, team.Sum(variance), team.Sum(entropy),
-        label ? forest.LogLikelihood(team, reach, label[i], posterior + i * forest.count(),
-                                     by_tree + i * forest.trees)
+        estimate, team.Sum(variance), team.Sum(entropy),
+        label ? forest.LogLikelihood(team, reach, label[i], scratch, by_tree + i * forest.trees)
               : 0};
     for (int top = 0; top < 4; ++top) {
       if (outputs[top] && team.leads()) outputs[top][i] = results[top];
@@ -71,6 +74,7 @@ class ForestPredictionLayer : public Layer<Dtype> {
   template <typename Device>
   void ForwardOn(const Blobs& bottom, const Blobs& top) {
     PredictSample<Dtype> task{ViewLeaves<Device>(bottom[1], &gaussians_),
+                              Dtype(this->layer_param_.forest_prediction_param().quantile()),
                               Device::Read(bottom[0]),
                               top.size() > 3 ? Device::Read(bottom[2]) : nullptr,
                               Device::Write(&posterior_),

@@ -74,19 +74,28 @@ class LeafUpdate {
  public:
   explicit LeafUpdate(const CappedLikelihoodParameter& param) : param_(param) {}
 
+  // Makes room for batches like this one. Those of another size are dropped.
+  void Reshape(const Blob<Dtype>& log_reach) {
+    const int batches = param_.leaf_update_batches();
+    if (log_reach_.count() == batches * log_reach.count()) return;
+    label_.Reshape({batches, log_reach.shape(0)});
+    weight_.ReshapeLike(label_);
+    log_reach_.Reshape({batches, log_reach.count()});
+    posterior_.ReshapeLike(log_reach_);
+    collected_ = 0;
+  }
+
+  void Resume(int batches) { collected_ = label_.count() ? batches % label_.shape(0) : 0; }
+  std::vector<Blob<Dtype>*> pending() {
+    if (label_.count() == 0) return {};
+    return {&log_reach_, &label_, &weight_};
+  }
+
   template <typename Device>
   void AddBatch(const Blob<Dtype>* log_reach, const Blob<Dtype>* label, const Blob<Dtype>* weight,
                 const Blob<Dtype>* label_variance, Blob<Dtype>* leaves) {
     const int batches = param_.leaf_update_batches();
     if (batches == 0) return;
-    const int batch_size = label->count();
-    if (label_.count() != batches * batch_size) {
-      label_.Reshape({batches, batch_size});
-      weight_.ReshapeLike(label_);
-      log_reach_.Reshape({batches, log_reach->count()});
-      posterior_.ReshapeLike(log_reach_);
-      collected_ = 0;
-    }
     Collect<Device>(log_reach, &log_reach_);
     Collect<Device>(label, &label_);
     Collect<Device>(weight, &weight_);

@@ -1,13 +1,19 @@
 #include "pycaffe/bindings.hpp"
 
+#include <omp.h>
+
 #include <boost/make_shared.hpp>
 #include <boost/python.hpp>
 #include <mutex>
 
 #include "caffe/caffe.hpp"
 #include "caffe/layers/python_layer.hpp"
+#include "caffe/sgd_solvers.hpp"
+#include "caffe/util/rng.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 #include "engine/shadows.hpp"
+#include "pycaffe/model_files.hpp"
+#include "support/resumable.hpp"
 
 namespace caffe {
 namespace {
@@ -41,21 +47,43 @@ class FileLog : public google::LogSink {
   std::ofstream file_;
 };
 
-// [(layer name, [Blob])] of a .caffemodel in the old or the new format.
-bp::list ReadCaffemodel(const string& path) {
-  NetParameter model;
-  ReadNetParamsFromBinaryFileOrDie(path, &model);
-  bp::list layers;
-  for (const LayerParameter& layer : model.layer()) {
-    bp::list blobs;
-    for (const BlobProto& stored : layer.blobs()) {
-      const auto blob = boost::make_shared<Blob<float>>();
-      blob->FromProto(stored);
-      blobs.append(blob);
+// Every blob that a solver's next steps depend on. They live as long as the solver.
+bp::list StateOf(Solver<float>& solver) {
+  bp::list blobs;
+  const Net<float>& net = *solver.net();
+  for (const auto& blob : net.params()) blobs.append(blob);
+  for (const auto& blob : dynamic_cast<SGDSolver<float>&>(solver).history()) blobs.append(blob);
+  for (const auto& layer : net.layers()) {
+    if (auto* resumable = dynamic_cast<Resumable<float>*>(layer.get())) {
+      for (Blob<float>* blob : resumable->pending()) blobs.append(bp::ptr(blob));
     }
-    if (layer.blobs_size()) layers.append(bp::make_tuple(layer.name(), blobs));
   }
-  return layers;
+  return blobs;
+}
+
+// Of the CPU's generator, which Dropout draws from.
+string RandomState() {
+  std::ostringstream text;
+  text << *caffe_rng();
+  return text.str();
+}
+
+// Puts a new solver, its schedule and its layers where they are after `steps`.
+void ResumeAt(Solver<float>& solver, int steps, const string& random_state) {
+  std::istringstream(random_state) >> *caffe_rng();
+  struct Counters : Solver<float> {
+    using Solver::current_step_;
+    using Solver::iter_;
+  };
+  const SolverParameter& param = solver.param();
+  solver.*& Counters::iter_ = steps;
+  solver.*& Counters::current_step_ = std::count_if(
+      param.stepvalue().begin(), param.stepvalue().end(), [&](int at) { return at < steps; });
+  for (const auto& layer : solver.net()->layers()) {
+    if (auto* resumable = dynamic_cast<Resumable<float>*>(layer.get())) {
+      resumable->Resume(steps * param.iter_size());
+    }
+  }
 }
 
 // Nets cross to and from Python serialised, since each side has its own protobuf.
@@ -151,10 +179,17 @@ shared_ptr<Layer<float>> CreatePythonLayer(const LayerParameter& param) {
 void AddSpdrfBindings() {
   bp::def("log_to_file", &FileLog::Open);
   bp::def("read_caffemodel", &ReadCaffemodel);
+  bp::def("load_caffemodel", &LoadCaffemodel);
+  bp::def("save_layers", &SaveLayers);
+  bp::def("state_of", &StateOf);
+  bp::def("random_state", &RandomState);
+  bp::def("resume_at", &ResumeAt);
   bp::def("upgrade_net", &UpgradeNet);
   bp::def("filter_net", &FilterNet);
   bp::def("collect_outputs", &CollectOutputs);
   bp::def("gpu_count", &GpuCount);
+  bp::def("thread_count", +[] { return omp_get_max_threads(); });
+  bp::def("set_thread_count", +[](int count) { omp_set_num_threads(count); });
   bp::def("synchronize", &Synchronize);
   bp::class_<HostView, shared_ptr<HostView>, boost::noncopyable>("HostView", bp::no_init);
   const bp::object property = bp::import("builtins").attr("property");

@@ -18,4 +18,9 @@ inline int RandomBelow(int count, rng_t* random) {
   return boost::random::uniform_int_distribution<int>(0, count - 1)(*random);
 }
 
+// Evenly from -limit to limit. A limit of 0 leaves the generator as it is.
+inline float RandomWithin(float limit, rng_t* random) {
+  return limit == 0 ? 0 : limit * ((*random)() / float(1u << 31) - 1);
+}
+
 }  // namespace caffe

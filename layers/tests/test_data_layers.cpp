@@ -115,6 +115,59 @@ TYPED_TEST(DataLayerTest, TrainTakesEveryCropAndMirrorFromItsSeed) {
   EXPECT_EQ(std::set(seen.begin(), seen.end()), all);
 }
 
+TYPED_TEST(DataLayerTest, RepeatedRowsAreDrawnThatOften) {
+  const std::string weights = this->Weights({1, 1, 1, 0, 0, 0, 0, 0, 0, 0});
+  const std::vector<double> repeats{2, 0, 1, 5, 1, 1, 1, 1, 1, 1};
+  this->Write("weights1.h5", "repeats", {10}, H5T_NATIVE_DOUBLE, repeats.data());
+  const auto net = this->Open(this->kFaces + "phase: TEST", "batch_size: 3" + weights);
+  net->Forward();
+  EXPECT_EQ(this->Top(net, "label"), std::vector<double>({0.5, 0.5, 2.5}));
+}
+
+TYPED_TEST(DataLayerTest, TestCanReadMirrorImages) {
+  const auto net = this->Open(this->kFaces + "phase: TEST", "batch_size: 1 mirrored: true");
+  net->Forward();
+  for (int x = 0; x < 4; ++x) EXPECT_EQ(this->Top(net, "data")[x], 3 * (3 - x));
+}
+
+// The faces are planes that rise by 3 across and 12 down, so a crop shows how it was taken.
+TYPED_TEST(DataLayerTest, TurnsAndZoomsStayWithinTheirLimits) {
+  const auto net =
+      this->Open(this->kFaces + "phase: TRAIN face_param { crop_size: 2 mirror: false" +
+                     " max_rotation: 20 max_zoom: 0.1 }",
+                 "batch_size: 300 seed: 1");
+  net->Forward();
+  const std::vector<double> crops = this->Top(net, "data"), labels = this->Top(net, "label");
+  double widest = 0;
+  for (int i = 0; i < 300; ++i) {
+    const double* crop = &crops[i * 12];
+    const double centre = (crop[0] + crop[1] + crop[2] + crop[3]) / 4 - int(labels[i]);
+    if (std::abs(centre - 22.5) > 1e-3) continue;  // The other places meet the face's edge.
+    const double across = crop[1] - crop[0], down = crop[2] - crop[0];
+    const double degrees = (std::atan2(across, down) - std::atan2(3, 12)) * 180 / M_PI;
+    EXPECT_LE(std::abs(degrees), 20.01);
+    EXPECT_NEAR(std::log(std::hypot(across, down) / std::hypot(3, 12)), 0, 0.1001);
+    widest = std::max(widest, std::abs(degrees));
+  }
+  EXPECT_GT(widest, 15);
+}
+
+TYPED_TEST(DataLayerTest, GainAndGreyChangeOnlyColours) {
+  const auto net = this->Open(
+      this->kFaces + "phase: TRAIN face_param { mirror: false max_gain: 0.5 grey_share: 0.25 }",
+      "batch_size: 400 seed: 1");
+  net->Forward();
+  const std::vector<double> crops = this->Top(net, "data");
+  int grey = 0;
+  double widest = 0;
+  for (int i = 0; i < 400; ++i) {
+    grey += crops[i * 48] == crops[i * 48 + 32];
+    widest = std::max(widest, std::abs(std::log((crops[i * 48 + 4] - crops[i * 48]) / 12)));
+  }
+  EXPECT_NEAR(grey, 100, 30);
+  EXPECT_NEAR(widest, 0.5, 0.02);
+}
+
 TYPED_TEST(DataLayerTest, FeaturesComeFromOneViewAndSplitIntoTops) {
   for (const std::string phase : {"TRAIN", "TEST"}) {
     const auto net = this->Open("type: 'FeatureData' top: 'a' top: 'b' phase: " + phase +

@@ -1,3 +1,4 @@
+#include "forest/forest_prediction_layer.hpp"
 #include "tests/forest_net.hpp"
 
 namespace caffe {
@@ -26,6 +27,31 @@ TYPED_TEST(ForestPredictionTest, MomentsAreThoseOfTheDensity) {
   }
   ExpectClose({total, offset, variance}, {1, 0, net.blob("variance")->cpu_data()[0]}, 1e-4);
   EXPECT_LE(net.blob("entropy")->cpu_data()[0], entropy);  // It is a lower bound.
+}
+
+TYPED_TEST(ForestPredictionTest, AQuantileHasItsShareBelowIt) {
+  using Dtype = typename TypeParam::Dtype;
+  ForestNet<Dtype> net({5, 15, 3, 5}, "");
+  net.Forward();
+  const std::vector<double> log_reach = Values(*net.blob("routing")),
+                            leaves = Values(*net.leaves());
+  for (const double share : {0.05, 0.5, 0.9}) {
+    LayerParameter param;
+    param.mutable_forest_prediction_param()->set_quantile(share);
+    Blob<Dtype> quantile;
+    ForestPredictionLayer<Dtype> layer(param);
+    layer.SetUp({net.blob("routing"), net.leaves()}, {&quantile});
+    layer.Forward({net.blob("routing"), net.leaves()}, {&quantile});
+    for (int i = 0; i < 5; ++i) {
+      double below = 0;
+      for (int leaf = 0; leaf < 48; ++leaf) {
+        const double offset = quantile.cpu_data()[i] - leaves[leaf];
+        below += std::exp(log_reach[i * 48 + leaf]) / 3 *
+                 (1 + std::erf(offset / std::sqrt(2 * leaves[48 + leaf]))) / 2;
+      }
+      EXPECT_NEAR(below, share, 1e-5);
+    }
+  }
 }
 
 TYPED_TEST(ForestPredictionTest, VarianceSurvivesLargeLabels) {

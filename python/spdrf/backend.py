@@ -80,6 +80,14 @@ def gpu_count() -> int:
     return int(_caffe.gpu_count())
 
 
+def thread_count() -> int:
+    return int(_caffe.thread_count())
+
+
+def set_thread_count(count: int) -> None:
+    _caffe.set_thread_count(count)
+
+
 def synchronize() -> None:
     _caffe.synchronize()
 
@@ -128,6 +136,30 @@ def read_caffemodel(path: Path) -> Weights:
     except RuntimeError as error:
         raise SpdrfError(f"{path} is not a .caffemodel, or is cut short") from error
     return {name: [blob.data for blob in blobs] for name, blobs in layers}
+
+
+def load_caffemodel(net: Net, path: Path) -> list[str]:
+    """Read one of our own models straight into the net, and name the layers that it filled."""
+    with caffe_errors(str(path)):
+        return list(_caffe.load_caffemodel(net, str(path)))
+
+
+def save_layers(net: Net, names: list[str], path: Path) -> None:
+    with caffe_errors(f"cannot write in {path.parent}"):
+        _caffe.save_layers(net, names, str(path))
+
+
+def state_of(solver: Solver) -> list[NDArray[np.float32]]:
+    """Views of the weights, the momentum and the batches that await a leaf update."""
+    return [blob.data for blob in _caffe.state_of(solver)]
+
+
+def random_state() -> str:
+    return str(_caffe.random_state())
+
+
+def resume_at(solver: Solver, steps: int, random_state: str) -> None:
+    _caffe.resume_at(solver, steps, random_state)
 
 
 def run_caffe_tool() -> None:

@@ -1,42 +1,86 @@
 """The `spdrf` command."""
 
-from collections.abc import Callable
+import itertools
+import math
+import signal
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from spdrf import experiment, preparation, timing
+from spdrf import auditing, prediction, preparation, reporting, timing, training
 from spdrf.backend import ENGINES, PRECISIONS, Hardware
+from spdrf.drawing import draw
 from spdrf.errors import SpdrfError
-from spdrf.run_folder import METHODS
+from spdrf.files import write_csv
+from spdrf.framing import ALIGNMENTS
+from spdrf.inventory import take_inventory
+from spdrf.methods import PAPERS
+from spdrf.model import Model
 from spdrf.splits import PROTOCOLS
 
 PATH = click.Path(path_type=Path)
+RECIPES = "demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder."
+STOPPED = 130
+
+Command = Callable[..., None]
 
 
 class Commands(click.Group):
     def invoke(self, context: click.Context) -> object:
+        # As a container's first process, we would otherwise ignore `docker stop`.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(context)
         except BrokenPipeError:
             raise  # click ends quietly on this one.
         except (SpdrfError, OSError, MemoryError) as error:
             raise click.ClickException(str(error) or "out of memory") from error
+        except KeyboardInterrupt:
+            saves = context.invoked_subcommand in ("train", "audit")
+            click.echo("Stopped" + saves * "; the same command goes on from here", err=True)
+            context.exit(STOPPED)
 
 
-def hardware_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--precision", type=click.Choice(PRECISIONS), help="[default: fp32]"),
-        click.option(
-            "--engine",
-            type=click.Choice(ENGINES),
-            help="caffe runs Caffe's own code, the reference.  [default: fast]",
-        ),
-        click.option("--gpu", type=int, metavar="N", help="Run on GPU N.  [default: the CPU]"),
-    ):
-        command = option(command)
-    return command
+def whole_numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(
+            f"'{text}' is not a whole number, or several with commas"
+        ) from None
+
+
+def options(*each: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(each):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+engine_options = options(
+    click.option(
+        "--engine",
+        type=click.Choice(ENGINES),
+        help="caffe runs Caffe's own code, the reference.  [default: fast]",
+    ),
+    click.option("--precision", type=click.Choice(PRECISIONS), help="[default: fp32]"),
+)
+hardware_options = options(
+    click.option("--gpu", type=int, metavar="N", help="Run on GPU N.  [default: the CPU]"),
+    engine_options,
+)
+model_options = options(
+    click.argument("run", type=PATH),
+    click.option("--method", help="[default: sp-crossfit, drf-median or drf, if the run has one]"),
+    click.option("--fold", type=int, metavar="N", help="[default: the first finished]"),
+)
+weights_option = click.option(
+    "--weights", metavar="FILE|hf:REPO", help="Starting weights.  [default: the recipe's]"
+)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -48,29 +92,26 @@ def main() -> None:
 @main.command()
 @click.argument("source", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The faces.h5 to write.")
-@click.option(
-    "--align", type=click.Choice(preparation.ALIGNMENTS), default="auto", show_default=True
-)
+@click.option("--align", type=click.Choice(ALIGNMENTS), default="auto", show_default=True)
 @click.option("--size", default=preparation.DEFAULT_SIDE, show_default=True, help="In pixels.")
-def prepare(source: Path, out: Path, align: str, size: int) -> None:
-    """Cut the faces of SOURCE: FG-NET's or UTKFace's folder, or a list of `path age`."""
-    faces = preparation.prepare(source, out, align, size)
-    people = len(set(faces.subjects) - {""})
-    click.echo(
-        f"Wrote {len(faces)} faces to {out}: "
-        f"ages {faces.labels.min():g} to {faces.labels.max():g}, "
-        f"{people or 'unknown'} people, {len(faces) - len(set(faces.photos))} repeated photographs"
-    )
+@click.option("--skip-bad", is_flag=True, help="Note bad lines and images, and go on without them.")
+def prepare(**arguments: Any) -> None:
+    """Cut the faces of SOURCE: a data set's folder or zip, a list of `path age`, or a CSV."""
+    click.echo(take_inventory(preparation.prepare(**arguments)))
 
 
 @main.command()
 @click.option("--data", type=PATH, help="A data set or faces.h5.  [default: synthetic faces]")
-@click.option("--recipe", metavar="NAME|FOLDER", help="demo, vgg16_frozen, vgg_face, or a folder.")
+@click.option("--recipe", metavar="NAME|FOLDER", help=RECIPES)
 @click.option("--out", type=PATH, help="The run's folder; a rerun resumes.  [default: runs/RECIPE]")
+@weights_option
 @click.option(
-    "--weights", metavar="FILE|hf:REPO", help="Starting weights.  [default: the recipe's]"
+    "--method",
+    "methods",
+    default=",".join(PAPERS),
+    show_default=True,
+    help="Also sp-crossfit, sp-authors, spu, l1, drf-median, drf-oracle, or the recipe's own.",
 )
-@click.option("--method", default=",".join(METHODS), show_default=True)
 @click.option(
     "--protocol",
     type=click.Choice(PROTOCOLS),
@@ -78,14 +119,120 @@ def prepare(source: Path, out: Path, align: str, size: int) -> None:
 )
 @click.option("--folds", type=int, metavar="K", help="For subject and random.  [default: 5]")
 @click.option("--fold", type=int, metavar="N", help="Run only this fold, counted from 0.")
-@click.option("--seed", default=0, show_default=True)
+@click.option("--test-data", type=PATH, help="A test set, in place of a protocol.")
+@click.option(
+    "--validation",
+    type=float,
+    metavar="SHARE",
+    help="Withhold this share of the training people.  [default: the recipe's]",
+)
+@click.option("--seed", type=whole_numbers, metavar="N[,N...]", default="0", show_default=True)
 @click.option("--label-noise", type=float, metavar="SHARE", help="Randomise training labels.")
-@hardware_options
-def train(
-    method: str, gpu: int | None, engine: str | None, precision: str | None, **options: Any
-) -> None:
+@click.option("--jobs", default=1, metavar="N", help="Run this many folds or methods at once.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask cluster.")
+@click.option("--report/--no-report", default=True, help="Write report.html.  [default: yes]")
+@click.option(
+    "--gpu",
+    "gpus",
+    type=whole_numbers,
+    metavar="N[,N...]",
+    help="Run on GPU N; --jobs share out several.  [default: the CPU]",
+)
+@engine_options
+def train(gpus: list[int] | None, engine: str | None, precision: str | None, **rest: Any) -> None:
     """Pre-train, then train pace by pace, and test. With no options: the demo."""
-    experiment.train(methods=method, hardware=Hardware(gpu, engine, precision), **options)
+    training.train(hardware=Hardware(None, engine, precision), gpus=gpus or (), **rest)
+
+
+@main.command()
+@model_options
+@click.argument("photos", metavar="IMAGE|FOLDER...", type=PATH, nargs=-1, required=True)
+@click.option("--csv", type=PATH, help="Write the rows here, and not to the terminal.")
+@click.option(
+    "--draw", "pictures", type=PATH, help="Draw boxes and distributions into this folder."
+)
+@click.option(
+    "--align",
+    type=click.Choice(["auto", "detect", "none"]),
+    default="auto",
+    help="detect always searches; none takes each image whole.  [default: auto, as in training]",
+)
+@hardware_options
+def predict(
+    run: Path,
+    method: str | None,
+    fold: int | None,
+    photos: tuple[Path, ...],
+    csv: Path | None,
+    pictures: Path | None,
+    align: str,
+    **hardware: Any,
+) -> None:
+    """Estimate the age of every face, with a 90% interval."""
+    model = Model(run, method, fold, Hardware(**hardware))
+    click.echo(f"Model: {model}")
+    unreadable = []
+
+    def rows() -> Iterator[list[object]]:
+        found = prediction.predictions(model, photos, align)
+        for path, group in itertools.groupby(found, lambda each: each.path):
+            faces = list(group)
+            if note := faces[0].note:
+                click.echo(f"{path}: {note}")
+                unreadable.extend([path] * (note != prediction.NO_FACE))
+            elif pictures:
+                draw(model, faces, pictures)
+            yield from ([getattr(face, name) for name in prediction.COLUMNS] for face in faces)
+            for face in faces if not (csv or note) else []:
+                interval = f" (90%: {_short(face.low)} to {_short(face.high)})"
+                known = not math.isnan(face.low)
+                click.echo(f"{path}: face {face.face}: {_short(face.age)}{interval * known}")
+
+    if csv:
+        write_csv(csv, prediction.COLUMNS, rows())
+        click.echo(f"Wrote {csv}")
+    else:
+        sum(1 for _ in rows())
+    if unreadable:
+        raise SpdrfError(f"{len(unreadable)} of the images could not be read; they are named above")
+
+
+def _short(label: float) -> str:
+    return f"{label:.1f}" if abs(label) >= 1 or not label else f"{label:.2g}"
+
+
+@main.command()
+@click.option("--data", type=PATH, required=True, help="A data set or faces.h5.")
+@click.option("--recipe", metavar="NAME|FOLDER", required=True, help=RECIPES)
+@click.option("--out", type=PATH, required=True, help="The audit's folder; a rerun resumes.")
+@weights_option
+@click.option("--seed", default=0, show_default=True)
+@click.option("--label-noise", default=0.0, metavar="SHARE", help="Corrupt labels, as a trial.")
+@hardware_options
+def audit(gpu: int | None, engine: str | None, precision: str | None, **rest: Any) -> None:
+    """List the labels that are likely to be wrong, the worst first."""
+    auditing.audit(hardware=Hardware(gpu, engine, precision), **rest)
+
+
+@main.command()
+@click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, help="A folder.  [default: the run's, or ./report for several]")
+def report(runs: tuple[Path, ...], out: Path | None) -> None:
+    """Write one report.html, with its figures and table, for one run or several."""
+    click.echo(f"Wrote {reporting.report(runs, out)}")
+
+
+@main.command()
+@model_options
+@click.option("--onnx", type=PATH, required=True, help="The file to write.")
+def export(run: Path, method: str | None, fold: int | None, onnx: Path) -> None:
+    """Write a model in standard ONNX operators, to be run without Caffe."""
+    model = Model(run, method, fold)
+    model.export(onnx)
+    side = model.face_size
+    click.echo(
+        f"Model: {model}\nWrote {onnx}; its input `face` is N x {side} x {side} x 3 bytes, BGR"
+    )
 
 
 @main.command()

@@ -1,188 +1,170 @@
-"""A whole run: every method on every fold of one data set."""
+"""One run's data, recipe, weights and folds, loaded and checked."""
 
 import hashlib
-import itertools
-import operator
 import os
-from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from spdrf import backend, paces, splits, synthetic
+from spdrf import backend, methods, splits, synthetic
 from spdrf.backend import Hardware, Message
 from spdrf.errors import SpdrfError
-from spdrf.faces import Faces
-from spdrf.files import cache_folder, write_text
 from spdrf.learner import Learner
-from spdrf.preparation import DEFAULT_SIDE, faces_of_size
-from spdrf.pretrained import Pretrained, read_pretrained
+from spdrf.pace_folder import Json
+from spdrf.paces import PaceLoop
+from spdrf.preparation import DEFAULT_SIDE, faces_of_size, framing_of, joined
+from spdrf.pretrained import read_pretrained
 from spdrf.progress import Progress
-from spdrf.recipe import Recipe, load_recipe
-from spdrf.results import write_results
-from spdrf.run_folder import METHODS, Json, RunFolder
+from spdrf.recipe import load_recipe
+from spdrf.run_folder import RunFolder
+from spdrf.schedule import Schedule, plan
 from spdrf.selection import pace_shares
 
 
-def train(
-    data: Path | str | None = None,
-    recipe: Path | str | None = None,
-    out: Path | str | None = None,
-    *,
-    weights: Path | str | None = None,
-    methods: Sequence[str] | str = METHODS,
-    protocol: str | None = None,
-    folds: int | None = None,
-    fold: int | None = None,
-    seed: int = 0,
-    label_noise: float | None = None,
-    hardware: Hardware | None = None,
-    quiet: bool = False,
-) -> Json:
-    """Train and test, or resume doing so, and return what results.json holds.
+@dataclass(frozen=True)
+class Options:
+    """Those of `spdrf train` that decide the results. Another process can load a run from them."""
 
-    The arguments are the options of `spdrf train`.
-    """
-    if isinstance(methods, str):
-        methods = [name.strip() for name in methods.split(",")]
-    methods, hardware = list(dict.fromkeys(methods)), hardware or Hardware()
-    seed = operator.index(seed)  # JSON cannot hold NumPy's numbers.
-    if label_noise is None:
-        label_noise = synthetic.MISLABELLED_SHARE if data is None else 0.0
-    _check_options(data, recipe, methods, seed, label_noise)
-    if protocol is None and folds is None and fold is None:
-        fold = 0
-    protocol = protocol or "subject"
+    data: str | None
+    recipe: str
+    methods: tuple[str, ...]
+    weights: str | None = None
+    test_data: str | None = None
+    protocol: str = "none"
+    folds: int | None = None
+    seed: int = 0
+    label_noise: float = 0.0
+    validation: float | None = None
+    hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
 
-    backend.log_to(os.devnull)
-    hardware.activate()
-    chosen = load_recipe(recipe or "demo")
-    if data is None:
-        faces = synthetic.synthetic_faces(chosen.face_size or DEFAULT_SIDE, seed)
-    else:
-        faces = faces_of_size(Path(data), chosen.face_size)
-    held_out = splits.held_out_rows(protocol, folds, faces.subjects, faces.photos, seed)
-    if fold is not None and not 0 <= fold < len(held_out):
-        raise SpdrfError(f"there is no fold {fold}: they are numbered 0 to {len(held_out) - 1}")
-    source = weights or chosen.default_weights
-    pretrained = read_pretrained(str(source)) if source else None
-    learner = Learner(chosen, faces, pretrained, hardware)
+    def __post_init__(self) -> None:
+        if not self.methods:
+            raise SpdrfError("name at least one method")
+        if not 0 <= self.seed < 2**32:
+            raise SpdrfError("the seed must be at least 0 and below 2^32")
+        if not 0 <= self.label_noise <= 1:
+            raise SpdrfError("label noise is a share, from 0 to 1")
+        if not 0 <= (self.validation or 0) < 1:
+            raise SpdrfError("validation is a share, at least 0 and below 1")
 
-    settings = {
-        "data": faces.digest,
-        "face_size": faces.side,
-        "weights": pretrained and pretrained.digest(),
-        "net": _digest(learner.net),
-        "solver": _digest(chosen.solver),
-        "pace": _digest(chosen.pace),
-        "paces": len(pace_shares(chosen.pace.first_share, chosen.pace.share_step)),
-        "protocol": protocol,
-        "folds": len(held_out),
-        "seed": seed,
-        "label_noise": float(label_noise),
-    }
-    inputs = {
-        "data": str(data or "synthetic"),
-        "recipe": str(recipe or "demo"),
-        "weights": pretrained and pretrained.name,
-        "device": "cpu" if hardware.gpu is None else f"gpu {hardware.gpu}",
-    }
-    run = RunFolder(Path(out)) if out else _default_folder(chosen, settings)
-    with run.locked(), Progress(quiet) as progress:
-        run.claim(settings)
+
+class Experiment:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        backend.log_to(os.devnull)
+        options.hardware.activate()
+        self.recipe = load_recipe(options.recipe)
+        self.validation_share = options.validation
+        if options.validation is None:
+            self.validation_share = self.recipe.pace.validation_share
+        self.methods = self._methods_with_their_pretraining()
+        self._load_data()
+
+        source = options.weights or self.recipe.default_weights
+        pretrained = read_pretrained(source) if source else None
+        self.weights_name = pretrained.name if pretrained else None
+        self.weights_set_input = bool(pretrained and pretrained.mean)
+        self._weights_digest = pretrained and pretrained.digest()
+        # Each learner keeps only the layers that it uses.
+        self._learners = {
+            l1: Learner(self.recipe, self.faces, pretrained, options.hardware, l1)
+            for l1 in {False, *(method.head == method.L1 for method in self.methods.values())}
+        }
+        self.learner = self._learners[False]
+
+    def _methods_with_their_pretraining(self) -> dict[str, Message]:
+        found = {}
+        for name in self.options.methods:
+            method = self.recipe.method(name)
+            if method.stop_on_validation and not self.validation_share:
+                raise SpdrfError(f"method {name} stops on validation, so it needs --validation")
+            found[methods.pretrainer(method)] = self.recipe.method(methods.pretrainer(method))
+            found[name] = method
+        return found
+
+    def _load_data(self) -> None:
+        options, side = self.options, self.recipe.face_size
+        if options.data is None:
+            faces = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
+        else:
+            faces = faces_of_size(Path(options.data), side)
+        if options.test_data:
+            first_test = len(faces)
+            test = faces_of_size(Path(options.test_data), faces.side, framing_of(faces))
+            faces = joined(faces, test)
+            self.held_out = [np.arange(first_test, len(faces))]
+        else:
+            self.held_out = splits.held_out_rows(
+                options.protocol, options.folds, faces.subjects, faces.photos, options.seed
+            )
+        self.faces = faces
+        self.people = splits.linked_groups(faces.subjects, faces.photos)
+        self._copies = splits.linked_groups(faces.photos)
+
+    def settings(self) -> Json:
+        """What a rerun must match."""
+        pace = deepcopy(self.recipe.pace)
+        for field in ("method", "snapshot_seconds", "validation_share"):
+            pace.ClearField(field)
+        return {
+            "data": self.faces.digest,
+            "face_size": self.faces.side,
+            "weights": self._weights_digest,
+            "net": _digest(self.learner.net),
+            "solver": _digest(self.recipe.solver),
+            "pace": _digest(pace),
+            "paces": len(pace_shares(pace.first_share, pace.share_step)),
+            "protocol": self.options.protocol,
+            "folds": len(self.held_out),
+            "test_faces": len(self.held_out[0]) if self.options.test_data else None,
+            "seed": self.options.seed,
+            "label_noise": float(self.options.label_noise),
+            "validation": self.validation_share or None,
+        }
+
+    def fold(self, number: int) -> splits.Fold:
+        if not 0 <= number < len(self.held_out):
+            last = len(self.held_out) - 1
+            raise SpdrfError(f"there is no fold {number}: they are numbered 0 to {last}")
+        fold = splits.make_fold(
+            number,
+            self.held_out[number],
+            self.faces.labels,
+            self.people,
+            self._copies,
+            self.options.seed,
+            self.options.label_noise,
+            self.validation_share or 0.0,
+        )
+        if self.validation_share and not fold.validation.any():
+            raise SpdrfError("validation needs two people to train on; use --validation 0")
+        return fold
+
+    def learner_of(self, method: Message) -> Learner:
+        return self._learners[method.head == method.L1]
+
+    def schedule(self, run: RunFolder, method: str, fold: int) -> Schedule:
+        return plan(self.recipe, run, self.methods[method], self.fold(fold))
+
+    def carry_out(self, run: RunFolder, schedule: Schedule, progress: Progress) -> None:
         backend.log_to(run.path / "caffe.log")
-        write_text(run.net, str(learner.net))
-        for file in chosen.files.values():
-            write_text(run.path / "recipe" / file.name, file.read_text(encoding="utf-8-sig"))
-        progress.say(_describe_data(data, faces, label_noise))
-        progress.say(_describe_net(learner, chosen, pretrained))
-        del pretrained  # The learner keeps only the layers that it uses.
+        PaceLoop(
+            self.learner_of(schedule.method), self.recipe.pace, run, schedule, progress
+        ).finish()
 
-        numbers = range(len(held_out)) if fold is None else [fold]
-        plans = {number: list(paces.plan(chosen, run, number, methods)) for number in numbers}
-        steps = sum(p.steps for plan in plans.values() for p in plan if not p.folder.finished)
-        progress.say(
-            f"Run: {len(plans)} of {len(held_out)} folds by protocol {protocol}, "
-            f"{steps} solver steps to go, in {run.path}"
-        )
-        if steps and learner.caches:
-            learner.start(seed)
-            learner.warm_cache()  # Before the clock starts, or the ETA would be far off.
-        progress.begin(steps)
-        for number, plan in plans.items():
-            training = np.ones(len(faces), bool)
-            training[held_out[number]] = False
-            fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
-            labels = splits.with_label_noise(faces.labels, training, label_noise, fold_seed)
-            this_fold = paces.Fold(number, training, labels, fold_seed)
-            paces.run_fold(learner, chosen, this_fold, plan, progress)
-        results = write_results(run, faces, held_out, inputs)
-        progress.say(_describe_results(results, run))
-    return results
-
-
-def _check_options(
-    data: object, recipe: object, methods: Sequence[str], seed: int, label_noise: float
-) -> None:
-    if data is not None and recipe is None:
-        raise SpdrfError(
-            "choose a --recipe for your data: vgg16_frozen suits a CPU, vgg_face a GPU"
-        )
-    if not methods or not set(methods) <= set(METHODS):
-        raise SpdrfError(f"methods must be among {', '.join(METHODS)}, not '{','.join(methods)}'")
-    if not 0 <= seed < 2**32:
-        raise SpdrfError("the seed must be at least 0 and below 2^32")
-    if not 0 <= label_noise <= 1:
-        raise SpdrfError("label noise is a share, from 0 to 1")
+    def portable_options(self) -> Options:
+        """For a process with another working folder."""
+        options = self.options
+        paths = {"data": options.data, "test_data": options.test_data, "weights": options.weights}
+        absolute: Json = {
+            name: str(Path(path).absolute())
+            for name, path in paths.items()
+            if path and not path.startswith("hf:")
+        }
+        return replace(options, recipe=str(self.recipe.folder.absolute()), **absolute)
 
 
 def _digest(message: Message) -> str:
     return hashlib.sha256(message.SerializeToString(deterministic=True)).hexdigest()
-
-
-def _default_folder(recipe: Recipe, settings: Json) -> RunFolder:
-    """runs/RECIPE, or runs/RECIPE-2 and so on if that holds another run."""
-    name = recipe.folder.resolve().name
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    folders = (RunFolder(Path("runs", name)) for name in names)
-    return next(folder for folder in folders if not folder.conflict(settings))
-
-
-def _describe_data(source: object, faces: Faces, label_noise: float) -> str:
-    text = f"Data: {len(faces)} faces of {source}"
-    if source is None:
-        text = f"Data: {len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
-    elif not all(faces.subjects):
-        text += "; their people are unknown, so one person can be in both training and test"
-    return text + (f"; {label_noise:.0%} of training labels are random" if label_noise else "")
-
-
-def _describe_net(learner: Learner, recipe: Recipe, pretrained: Pretrained | None) -> str:
-    lines = [f"Recipe: {recipe.folder}"]
-    if pretrained:
-        lines.append(f"Loaded from {pretrained.name}: {' '.join(learner.loaded)}")
-        lines.append(f"New layers: {' '.join(learner.new) or 'none'}")
-        if pretrained.mean:
-            lines.append("The input's mean and scale are those of these weights")
-    if learner.cut and learner.caches:
-        lines.append(
-            f"Frozen up to {' and '.join(learner.cut.shapes)}: {recipe.pace.cached_views} views of "
-            f"each face are computed once, and take {learner.cache_gb:.2f} GB in {cache_folder()}"
-        )
-    elif learner.cache_gb:
-        lines.append(
-            f"The frozen layers run at every step: a cache would take {learner.cache_gb:.1f} GB, "
-            "more than cache_limit_gb in pace.prototxt"
-        )
-    return "\n".join(lines)
-
-
-def _describe_results(results: Json, run: RunFolder) -> str:
-    lines = [""]
-    for method, result in results["methods"].items():
-        if result["n"]:
-            lines.append(
-                f"{method:<9}  MAE {result['mae']:.3f}  CS(5) {result['cs5']:.1f}%  "
-                f"on {result['n']} test images"
-            )
-    return "\n".join([*lines, f"Wrote results.json and predictions.csv in {run.path}"])

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from spdrf import backend, nets
 from spdrf.backend import Hardware, Message, Net, proto
 from spdrf.faces import Faces
-from spdrf.files import cache_path, replacing
+from spdrf.files import cached, require_space
 
 FORMAT = 1
 TRUNK_BATCH = 8  # Small, because a trunk's activations are what fills memory.
@@ -84,18 +84,22 @@ def cached_features(
     net: Message, cut: Cut, model: Net, faces: Faces, views: int, hardware: Hardware
 ) -> Path:
     """The file that FeatureData reads, computed if the cache lacks it."""
-    trunks = [_trunk_net(net, cut, view) for view in range(views)]
+    trunks = [trunk_net(net, cut, view) for view in range(views)]
     weights = hashlib.sha256()
     for layer in cut.trunk:
         for blob in model.params.get(layer.name, []):
             weights.update(blob.data.data)
     key = faces.digest, weights.hexdigest(), list(map(str, trunks)), hardware.gpu is None
-    path = cache_path("features", FORMAT, *key)
-    if path.exists():
-        return path
+    return cached(
+        "features", (FORMAT, *key), lambda path: _write_features(path, trunks, cut, model, faces)
+    )
 
+
+def _write_features(path: Path, trunks: list[Message], cut: Cut, model: Net, faces: Faces) -> None:
+    views = len(trunks)
+    require_space(path.parent, cut.row_length * 4 * views * len(faces), "the frozen layers' cache")
     bar = tqdm(total=views * len(faces), desc="frozen layers", disable=None, leave=False)
-    with bar, replacing(path) as scratch, h5py.File(scratch, "w") as file:
+    with bar, h5py.File(path, "w") as file:
         file["label"] = faces.labels
         rows = file.create_dataset("feature", (views * len(faces), cut.row_length), np.float32)
         for view, definition in enumerate(trunks):
@@ -108,19 +112,20 @@ def cached_features(
                 parts = [trunk.blobs[blob].data[:count].reshape(count, -1) for blob in cut.shapes]
                 rows[first * views + view : (first + count) * views : views] = np.hstack(parts)
                 bar.update(count)
-    return path
 
 
-def _trunk_net(net: Message, cut: Cut, view: int) -> Message:
-    """View 0 is the TEST view; the others are drawn as in TRAIN, each from its own seed."""
-    phase = "TRAIN" if view else "TEST"
+def trunk_net(net: Message, cut: Cut, view: int) -> Message:
+    """Views 0 and 1 are the TEST view and its mirror image; the others are drawn as in TRAIN."""
+    training = nets.layers_of(nets.in_phase(net, "TRAIN"), nets.FACE_DATA)[0]
+    mirrored = view == 1 and training.face_param.mirror
+    phase = "TEST" if view == 0 or mirrored else "TRAIN"
     data = deepcopy(nets.layers_of(nets.in_phase(net, phase), nets.FACE_DATA)[0])
     for field in ("include", "exclude", "sample_param"):
         data.ClearField(field)
     del data.top[1:]
     data.phase = phase
     data.sample_param.MergeFrom(
-        proto.SampleParameter(batch_size=TRUNK_BATCH, shuffle=False, seed=view)
+        proto.SampleParameter(batch_size=TRUNK_BATCH, shuffle=False, seed=view, mirrored=mirrored)
     )
     # A reader keeps the engine from fusing these blobs away.
     reader = proto.LayerParameter(name="spdrf/outputs", type="Silence", bottom=list(cut.shapes))

@@ -1,28 +1,20 @@
 """A recipe's net on one data set: the weights, and the solver runs that change them."""
 
-import tempfile
-import time
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import astuple
 from pathlib import Path
 
-import h5py
 import numpy as np
-from numpy.typing import NDArray
 
-from spdrf import backend, frozen, nets, scoring
+from spdrf import backend, frozen, nets, scoring, solving
 from spdrf.backend import Hardware, Message, Net, proto
-from spdrf.errors import SpdrfError, refuse_if_any
+from spdrf.errors import refuse_if_any
 from spdrf.faces import Faces
 from spdrf.files import replacing, write_text
 from spdrf.pretrained import Pretrained, check_fit, check_label_scale, load_into
 from spdrf.recipe import Recipe
-from spdrf.selection import Scores
+from spdrf.scores import Scores, Target, Values
 
-SECONDS_BETWEEN_CHECKS = 0.5
-# Routing saturates long before this, and then a diverged net's loss stays finite.
-LARGEST_SANE_FEATURE = 1e5
 # The driver tests and saves by itself.
 UNUSED_SOLVER_FIELDS = (
     "test_net",
@@ -38,10 +30,15 @@ class Learner:
     """Holds the whole net's weights; the solver's and the scoring nets share them."""
 
     def __init__(
-        self, recipe: Recipe, faces: Faces, pretrained: Pretrained | None, hardware: Hardware
+        self,
+        recipe: Recipe,
+        faces: Faces,
+        pretrained: Pretrained | None,
+        hardware: Hardware,
+        l1_head: bool = False,
     ) -> None:
         self._recipe, self._faces, self._hardware = recipe, faces, hardware
-        self.net = deepcopy(recipe.net)
+        self.net = nets.with_l1_head(recipe.net) if l1_head else deepcopy(recipe.net)
         hardware.configure(self.net)
         if pretrained:
             pretrained.set_input(self.net)
@@ -51,48 +48,82 @@ class Learner:
         untrained = [name for name in scorer.params if name not in self._model.params]
         refuse_if_any(untrained, "layers that have weights, but exist only in TEST")
         self.loaded = check_fit(pretrained, self._whole, self._model)
-        if pretrained:
+        if pretrained and not l1_head:
             check_label_scale(pretrained, self._whole, faces.labels)
-        not_new = [*self.loaded, nets.layers_of(self._whole, nets.LOSS)[0].name]
+        not_new = [*self.loaded, *(loss.name for loss in nets.layers_of(self._whole, nets.LOSS))]
         self.new = [name for name in self._model.params if name not in not_new]
         self._start = {name: pretrained.layers[name] for name in self.loaded} if pretrained else {}
+        load_into(self._model, self._start)
+        # The same in every model of a run.
+        self.constant = [
+            layer.name
+            for layer in self._whole.layer
+            if layer.name in self._start and nets.is_frozen(layer, len(self._start[layer.name]))
+        ]
 
         self.cut = frozen.find_cut(self.net, self._model)
-        views = recipe.pace.cached_views
-        self.cache_gb = self.cut.row_length * 4 * views * len(faces) / 1e9 if self.cut else 0
-        self.caches = 0 < self.cache_gb <= recipe.pace.cache_limit_gb
+        self.view_gb = self.cut.row_length * 4 * len(faces) / 1e9 if self.cut else 0
+        self.views = recipe.pace.cached_views if self.cut else 0
+        if self.views * self.view_gb > recipe.pace.cache_limit_gb:
+            self.views = int(recipe.pace.cache_limit_gb / self.view_gb)
+            self.views *= self.views >= 2
         self._trained_part: Message = None
 
-    def start(self, seed: int) -> None:
+    def bytes_of(self, whole: bool) -> int:
+        return sum(
+            4 * blob.count for name in self._layers(whole) for blob in self._model.params[name]
+        )
+
+    def start(self, seed: int, target: Target) -> None:
         """Take the pre-trained weights, and draw the others."""
+        start = dict(self._start)
+        if target != Target():
+            for forest in nets.layers_of(self._whole, nets.ROUTING):
+                start.pop(forest.name, None)  # Its leaves are on another scale.
         definition = deepcopy(self._whole)
         for layer, unfilled in zip(
             definition.layer, nets.without_fillers(definition).layer, strict=True
         ):
-            if layer.name in self._start:
+            if layer.name in start:
                 layer.CopyFrom(unfilled)
         self._model = None
         self._model = backend.make_net(definition, seed)
-        load_into(self._model, self._start)
-        self._trained_part = None
+        load_into(self._model, start)
+        self._forget_a_drawn_trunk()
 
     def load(self, path: Path) -> None:
-        load_into(self._model, backend.read_caffemodel(path))
-        self._trained_part = None
+        backend.load_caffemodel(self._model, path)
+        self._forget_a_drawn_trunk()
 
-    def save(self, path: Path) -> None:
-        with replacing(path) as scratch, backend.caffe_errors(f"writing {path}"):
-            self._model.save(str(scratch))
+    def save(self, path: Path, whole: bool) -> None:
+        """Unless `whole`, without the constant layers."""
+        with replacing(path) as scratch:
+            backend.save_layers(self._model, self._layers(whole), scratch)
+
+    def save_constant_layers(self, path: Path) -> None:
+        with replacing(path) as scratch:
+            backend.save_layers(self._model, self.constant, scratch)
+
+    @property
+    def trunk_is_constant(self) -> bool:
+        trunk = self.cut.trunk if self.cut else []
+        return all(x.name in self.constant for x in trunk if x.name in self._model.params)
 
     def warm_cache(self) -> tuple[Message, Path]:
         """The layers that run at each step, and the file that feeds them."""
-        if not self._trained_part and self.cut and self.caches:
-            views = self._recipe.pace.cached_views
+        if not self._trained_part and self.cut and self.views:
             features = frozen.cached_features(
-                self.net, self.cut, self._model, self._faces, views, self._hardware
+                self.net, self.cut, self._model, self._faces, self.views, self._hardware
             )
             self._trained_part = frozen.head_net(self.net, self.cut), features
         return self._trained_part or (self.net, self._faces.file)
+
+    def solver_settings(self) -> Message:
+        settings = deepcopy(self._recipe.solver)
+        for field in (*UNUSED_SOLVER_FIELDS, "net"):
+            settings.ClearField(field)
+        settings.solver_mode = "CPU" if self._hardware.gpu is None else "GPU"
+        return settings
 
     def train(
         self,
@@ -108,16 +139,13 @@ class Learner:
         net = nets.without_fillers(nets.reading(*self.warm_cache(), weights_file))
         for layer in nets.layers_of(net, nets.LOSS):
             layer.capped_likelihood_param.epsilon = epsilon
-        settings = deepcopy(self._recipe.solver)
-        for field in UNUSED_SOLVER_FIELDS:
-            settings.ClearField(field)
+        settings = self.solver_settings()
         settings.MergeFrom(
             proto.SolverParameter(
                 net=str(folder / "net.prototxt"),
                 max_iter=steps,
                 base_lr=settings.base_lr * rate_share,
                 random_seed=seed,
-                solver_mode="CPU" if self._hardware.gpu is None else "GPU",
             )
         )
         write_text(folder / "net.prototxt", str(net))
@@ -125,34 +153,21 @@ class Learner:
 
         solver = backend.make_solver(folder / "solver.prototxt")
         solver.net.share_with(self._model)
-        routing = solver.net.blobs[nets.layers_of(self._whole, nets.ROUTING)[0].top[0]]
-        chunk = 1
-        while solver.iter < steps:
-            count, started = min(chunk, steps - solver.iter), time.perf_counter()
-            with backend.caffe_errors("in the solver"):
-                solver.step(count)
-            if not routing.data.min() > -LARGEST_SANE_FEATURE:
-                raise _diverged(f"by step {solver.iter} of {folder}")
-            on_steps(count)
-            if time.perf_counter() - started < SECONDS_BETWEEN_CHECKS / 2:
-                chunk *= 2
+        watched = next((x.top[0] for x in nets.layers_of(self._whole, nets.ROUTING)), nets.AGE)
+        solving.solve(solver, folder, watched, self._recipe.pace.snapshot_seconds, on_steps)
 
-    def score(self, labels: NDArray[np.float64]) -> Scores:
-        with tempfile.TemporaryDirectory() as scratch:
-            every_face = Path(scratch, "weights.h5")
-            with h5py.File(every_face, "w") as file:
-                file["weight"], file["label"] = np.ones(len(labels), np.float32), labels
-            scorer = backend.make_net(
-                nets.for_scoring(nets.reading(*self.warm_cache(), every_face))
-            )
-        scorer.share_with(self._model)
-        scores = scoring.score(scorer, len(labels))
-        if not np.isfinite(astuple(scores)).all():
-            raise _diverged("in its last steps")
+    def score(self, labels: Values, method: Message, target: Target) -> Scores:
+        scores = scoring.score(
+            *self.warm_cache(), labels, method, target, lambda net: net.share_with(self._model)
+        )
+        of_forest = [scores.variance, scores.log_likelihood] if method.head == method.FOREST else []
+        if not np.isfinite([scores.age, *of_forest]).all():
+            raise solving.diverged("in its last steps")
         return scores
 
+    def _layers(self, whole: bool) -> list[str]:
+        return [name for name in self._model.params if whole or name not in self.constant]
 
-def _diverged(when: str) -> SpdrfError:
-    return SpdrfError(
-        f"training diverged {when}; lower base_lr in solver.prototxt. Finished paces are kept"
-    )
+    def _forget_a_drawn_trunk(self) -> None:
+        if not self.trunk_is_constant:
+            self._trained_part = None

@@ -1,51 +1,100 @@
 """Turns a data set into faces.h5."""
 
 import hashlib
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
-from spdrf import images
+from spdrf import images, names
+from spdrf.cutting import cut_photo, in_parallel
 from spdrf.errors import SpdrfError, refuse_if_any
-from spdrf.faces import FORMAT, Faces, is_faces_file, read_faces, write_faces
-from spdrf.files import cache_path
-from spdrf.sources import Photo, find_photos
+from spdrf.faces import Face, Faces, is_faces_file, read_faces, write_faces
+from spdrf.files import cached, require_space
+from spdrf.framing import ALIGNMENTS, EYE_TARGETS, Framing, are_cropped, eyes_of_crops, sampled_rows
+from spdrf.sources import Source, find_photos
 
-ALIGNMENTS = ("auto", "points", "none")
 DEFAULT_SIDE = 256
 LARGEST_SIDE = 1024
-PHOTOS_IN_FLIGHT = 64
+# Raise this with any change to how faces are cut.
+CACHE_VERSION = 2
+HOW_TO_SKIP = "`spdrf prepare --skip-bad` leaves them out"
 
 
 def prepare(
-    source: Path | str, out: Path | str, align: str = "auto", size: int = DEFAULT_SIDE
+    source: Path | str,
+    out: Path | str,
+    align: str = "auto",
+    size: int = DEFAULT_SIDE,
+    skip_bad: bool = False,
 ) -> Faces:
-    """Write the faces of `source` (a folder or a list file) to `out`, `size` pixels square.
+    """Write the faces of `source` (a folder, zip, list or CSV) to `out`, `size` pixels square.
 
-    `align` is "points" (by FG-NET's landmarks), "none" (the images are faces already), or "auto"
-    (points if the data set has any).
+    `align` is "points" (by FG-NET's landmarks), "detect", "none" (the images are faces already),
+    or "auto". With `skip_bad`, lines and images that cannot be used are noted, not refused.
     """
     if Path(out).exists() and not (Path(out).is_file() and _is_prepared(Path(out))):
         raise SpdrfError(f"{out} exists and is not a faces file, so it is not replaced")
-    return _write(find_photos(Path(source)), Path(out), align, size)
+    found = _found(Path(source), skip_bad)
+    _write(found, Path(out), _framing(found, align, size), skip_bad)
+    return read_faces(Path(out))
 
 
-def faces_of_size(source: Path, side: int | None) -> Faces:
-    """The faces of any source, or of a faces.h5, by way of the cache. None takes any size."""
+def faces_of_size(source: Path, side: int | None, like: Framing | None = None) -> Faces:
+    """The faces of any source, or of a faces.h5, by way of the cache. None takes any size.
+
+    Photographs are cut `like` those of another data set, if that is given.
+    """
     if is_faces_file(source):
         faces = read_faces(source)
-        return faces if side in (None, faces.side) else _resized(faces, side or faces.side)
-    photos, side = find_photos(source), side or DEFAULT_SIDE
-    contents = hashlib.sha256()
-    for photo in photos:
-        contents.update(repr((photo.name, photo.label, photo.subject)).encode())
-        for file in filter(None, (photo.path, photo.landmarks)):
-            contents.update(file.read_bytes())
-    path = cache_path("faces", FORMAT, images.EYE_TARGETS, side, contents.hexdigest())
-    return read_faces(path) if path.exists() else _write(photos, path, "auto", side)
+    else:
+        found, size = _found(source, skip_bad=False), side or DEFAULT_SIDE
+        contents = hashlib.sha256()
+        for photo in found.photos:
+            contents.update(repr((photo.name, photo.label, photo.subject)).encode())
+            for name in filter(None, (photo.name, photo.landmarks)):
+                with suppress(SpdrfError, OSError):  # Cutting lists all such files together.
+                    contents.update(found.files.read(name))
+
+        def write(path: Path) -> None:
+            _write(found, path, like or _framing(found, "auto", size), skip_bad=False)
+
+        key = CACHE_VERSION, like or size, contents.hexdigest()
+        faces = read_faces(cached("faces", key, write))
+    return _resized(faces, side) if side and side != faces.side else faces
+
+
+def framing_of(faces: Faces) -> Framing:
+    """As recorded or, in a file that has no record, as the faces show it."""
+    if faces.framing:
+        return faces.framing
+    eyes = eyes_of_crops(list(faces.images(sampled_rows(len(faces)))))
+    by_points = eyes and names.kind_of(faces.paths) == "FG-NET"
+    return (
+        Framing("points", faces.side, EYE_TARGETS)
+        if by_points
+        else Framing("none", faces.side, eyes)
+    )
+
+
+def joined(first: Faces, second: Faces) -> Faces:
+    """One file with the faces of both, which have one size."""
+
+    def write(path: Path) -> None:
+        both = itertools.chain(first, second)
+        write_faces(path, first.side, both, framing_of(first), first.notes + second.notes)
+
+    key = CACHE_VERSION, first.digest, first.framing, second.digest
+    return read_faces(cached("faces", key, write))
+
+
+def _resized(faces: Faces, side: int) -> Faces:
+    def write(path: Path) -> None:
+        resized = (face._replace(image=images.resize(face.image, side)) for face in faces)
+        write_faces(path, side, resized, framing_of(faces), faces.notes)
+
+    return read_faces(cached("faces", (CACHE_VERSION, side, faces.digest, faces.framing), write))
 
 
 def _is_prepared(path: Path) -> bool:
@@ -56,58 +105,61 @@ def _is_prepared(path: Path) -> bool:
     return True
 
 
-def _resized(faces: Faces, side: int) -> Faces:
-    path = cache_path("faces", FORMAT, side, faces.digest)
-    if path.exists():
-        return read_faces(path)
-    resized = zip((images.resize(face, side) for face in faces.images()), faces.photos, strict=True)
-    return write_faces(path, side, faces.labels.tolist(), faces.paths, faces.subjects, resized)
+def _found(path: Path, skip_bad: bool) -> Source:
+    source = find_photos(path)
+    if not source.photos:
+        refuse_if_any(source.problems, f"nothing in {path} can be used")
+    if not skip_bad:
+        refuse_if_any(source.problems, f"parts of {path} cannot be used; {HOW_TO_SKIP}")
+    return source
 
 
-def _write(photos: Sequence[Photo], out: Path, align: str, side: int) -> Faces:
+def _framing(source: Source, align: str, side: int) -> Framing:
     if align not in ALIGNMENTS:
         raise SpdrfError(f"align must be one of {', '.join(ALIGNMENTS)}, not '{align}'")
     if not 1 <= side <= LARGEST_SIDE:
         raise SpdrfError(f"the faces' size must be 1 to {LARGEST_SIDE}, not {side}")
-    by_points = align == "points" or (align == "auto" and any(p.landmarks for p in photos))
-    if by_points:
+    if align == "points" or (align == "auto" and any(x.landmarks for x in source.photos)):
         refuse_if_any(
-            [photo.name for photo in photos if not photo.landmarks],
-            "images without a .pts file of landmarks; `spdrf prepare --align none` needs none",
+            [photo.name for photo in source.photos if not photo.landmarks],
+            "images without a .pts file of landmarks; `spdrf prepare --align detect` needs none",
         )
-    return write_faces(
-        out,
-        side,
-        [photo.label for photo in photos],
-        [photo.name for photo in photos],
-        [photo.subject for photo in photos],
-        _cut_faces(photos, by_points, side),
-    )
+        return Framing("points", side, EYE_TARGETS)
+    sample = []
+    for row in sampled_rows(len(source.photos)) if align != "detect" else []:
+        with suppress(SpdrfError, OSError):
+            sample.append(images.shrunk(images.decode(source.files.read(source.photos[row].name))))
+    if align == "detect" or (align == "auto" and not are_cropped(sample)):
+        return Framing("detect", side, EYE_TARGETS)
+    return Framing("none", side, eyes_of_crops(sample))
 
 
-def _cut_faces(
-    photos: Sequence[Photo], by_points: bool, side: int
-) -> Iterator[tuple[images.Image, str]]:
-    def cut(photo: Photo) -> tuple[images.Image, str] | str:
-        try:
-            data = photo.path.read_bytes()
-            image = images.decode(data)
-            if by_points and photo.landmarks:
-                face = images.align(image, images.read_eyes(photo.landmarks), side)
-            else:
-                face = images.resize(image, side)
-        except (SpdrfError, OSError) as error:
-            return f"{photo.path}: {error}"
-        return face, hashlib.sha256(data).hexdigest()[:24]
+def _write(source: Source, out: Path, framing: Framing, skip_bad: bool) -> None:
+    require_space(out.parent, len(source.photos) * 3 * framing.side**2, "the faces file")
+    notes = [("skipped", problem) for problem in source.problems]
+    # A data set's own crops are all taken whole, and their shapes are recorded.
+    own_crops = framing.align == "none" and not framing.crop_shapes
+    cutter = replace(framing, eyes=None) if own_crops else framing
+    framing = replace(framing, crop_shapes=list(framing.crop_shapes))
 
-    problems = []
-    bar = tqdm(total=len(photos), desc="preparing", unit=" faces", disable=None, leave=False)
-    with bar, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for first in range(0, len(photos), PHOTOS_IN_FLIGHT):
-            for result in pool.map(cut, photos[first : first + PHOTOS_IN_FLIGHT]):
-                bar.update()
-                if isinstance(result, str):
-                    problems.append(result)
-                else:
-                    yield result
-    refuse_if_any(problems, "images that cannot be used")
+    def faces() -> Iterator[Face]:
+        problems, shapes = [], set()
+        results = in_parallel(
+            lambda x: cut_photo(source.files, x, cutter), source.photos, "cutting"
+        )
+        for photo, result in zip(source.photos, results, strict=True):
+            if result.problem:
+                problems.append(result.problem)
+                continue
+            if result.whole:
+                notes.append(("no face", photo.name))
+            shapes.add(result.shape)
+            face = (result.whole or result.cuts[0]).face
+            yield Face(face, photo.label, photo.name, photo.subject, result.digest)
+        if not skip_bad or len(problems) == len(source.photos):
+            refuse_if_any(problems, f"images that cannot be used; {HOW_TO_SKIP}")
+        notes.extend(("skipped", problem) for problem in problems)
+        if own_crops:
+            framing.crop_shapes.extend(map(list, sorted(shapes)))
+
+    write_faces(out, framing.side, faces(), framing, notes)

@@ -1,16 +1,13 @@
 """Starting weights, from a .caffemodel or from Hugging Face, and a check that they fit a net."""
 
 import hashlib
-import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file
 
-from spdrf import backend, nets
+from spdrf import backend, hub, nets
 from spdrf.backend import Message, Net, Weights
 from spdrf.errors import SpdrfError, refuse_if_any
 
@@ -39,51 +36,8 @@ class Pretrained:
 
 def read_pretrained(source: str) -> Pretrained:
     if source.startswith("hf:"):
-        return _from_hugging_face(source)
+        return Pretrained(source, *hub.download(source))
     return Pretrained(source, backend.read_caffemodel(Path(source)))
-
-
-def _from_hugging_face(source: str) -> Pretrained:
-    from huggingface_hub import hf_hub_download  # Slow to import, and seldom needed.
-
-    def download(name: str) -> Path:
-        try:
-            return Path(hf_hub_download(source.removeprefix("hf:"), name))
-        except Exception as error:  # Its HTTP client's errors share no base class with its own.
-            raise SpdrfError(f"cannot download {name} of {source}: {error}") from error
-
-    config = json.loads(download("config.json").read_bytes())
-    if not re.fullmatch(r"vgg\d+", config.get("architecture", "")):
-        raise SpdrfError(
-            f"{source} is not one of timm's plain VGG models, which are all we convert"
-        )
-    return convert_vgg(source, load_file(download("model.safetensors")), config["pretrained_cfg"])
-
-
-def convert_vgg(
-    name: str, tensors: dict[str, np.ndarray], preprocessing: dict[str, list[float]]
-) -> Pretrained:
-    """Give timm's tensors VGG's Caffe names, and make them take BGR."""
-    places = sorted(
-        int(m[1]) for key in tensors if (m := re.fullmatch(r"features\.(\d+)\.bias", key))
-    )
-    names = {}
-    block, within = 1, 0
-    for previous, place in zip([places[0], *places], places, strict=False):
-        # timm numbers ReLUs and poolings too, so a gap of three has a pooling in it.
-        block, within = (block + 1, 1) if place - previous == 3 else (block, within + 1)
-        names[f"conv{block}_{within}"] = f"features.{place}"
-    names |= {"fc6": "pre_logits.fc1", "fc7": "pre_logits.fc2"}
-
-    layers = {ours: [tensors[f"{at}.weight"], tensors[f"{at}.bias"]] for ours, at in names.items()}
-    layers["conv1_1"][0] = np.ascontiguousarray(layers["conv1_1"][0][:, ::-1])
-    for product in ("fc6", "fc7"):
-        layers[product][0] = layers[product][0].reshape(len(layers[product][0]), -1)
-    # The scaling stays in the data layer: folded into conv1_1, it would change that layer's
-    # effective learning rate and the meaning of its zero padding.
-    mean = [255 * value for value in reversed(preprocessing["mean"])]
-    scale = [1 / (255 * value) for value in reversed(preprocessing["std"])]
-    return Pretrained(name, layers, mean, scale)
 
 
 def _shapes(blobs: list[np.ndarray] | Net) -> list[tuple[int, ...]]:

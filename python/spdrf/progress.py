@@ -6,9 +6,9 @@ from typing import Never
 
 from tqdm import tqdm
 
-from spdrf.run_folder import Json
+from spdrf.pace_folder import Json
 
-COLUMNS = "{:>4}  {:<9} {:>4} {:>8} {:>8} {:>6} {:>7} {:>6} {:>7} {:>8}"
+COLUMNS = "{:>4}  {:<11} {:>4} {:>8} {:>7} {:>6} {:>7} {:>7} {:>6} {:>7} {:>8}"
 
 
 def _number(value: float | None, pattern: str) -> str:
@@ -35,7 +35,7 @@ class Progress:
                 print(text, flush=True)
 
     def begin(self, steps: int) -> None:
-        headings = "fold method pace selected lambda capped MAE CS(5) time ETA"
+        headings = "fold method pace selected lambda capped val.MAE MAE CS(5) time ETA"
         self.say("\n" + COLUMNS.format(*headings.split()))
         self._steps_left, self._started = steps, time.monotonic()
         self._bar = tqdm(total=steps, unit=" steps", disable=self._quiet or None, leave=False)
@@ -59,6 +59,7 @@ class Progress:
                 f"{row['share']:.0%}",
                 _number(row["lambda"], "{:.2f}"),
                 row["capped"],
+                _number(row.get("validation_mae"), "{:.3f}"),
                 _number(row.get("mae"), "{:.3f}"),
                 _number(row.get("cs5"), "{:.1f}%"),
                 f"{row['seconds']:.1f}s",

@@ -5,13 +5,12 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from spdrf import backend, nets
+from spdrf import backend, methods, nets
 from spdrf.backend import Message, proto
 from spdrf.errors import SpdrfError
 from spdrf.pace_pb2 import PaceParameter
 
 BUILT_IN = Path(__file__).with_name("recipes").resolve()
-MOST_PACES = 100
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,13 @@ class Recipe:
     @property
     def face_size(self) -> int | None:
         return nets.layers_of(self.net, nets.FACE_DATA)[0].face_param.face_size or None
+
+    def method(self, name: str) -> Message:
+        """With every field set, so that a run can keep it."""
+        mirror = nets.layers_of(nets.in_phase(self.net, "TRAIN"), nets.FACE_DATA)[
+            0
+        ].face_param.mirror
+        return define_method(name, self.pace, mirror and self.pace.cached_views != 1)
 
     @property
     def default_weights(self) -> str | None:
@@ -41,6 +47,11 @@ def parse_prototxt(path: Path, message: Message) -> Message:
         raise SpdrfError(f"{path} is not UTF-8 text; is it a .caffemodel?") from error
     except text_format.ParseError as error:
         raise SpdrfError(f"{path}:{error}") from error
+
+
+def define_method(name: str, pace: Message, can_mirror: bool = False) -> Message:
+    built_in = parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter())
+    return methods.resolve(name, built_in.method, pace, can_mirror)
 
 
 def read_net(path: Path) -> Message:
@@ -74,6 +85,9 @@ def load_recipe(name_or_folder: Path | str) -> Recipe:
     ):
         if problem:
             raise SpdrfError(f"{files[name]}: {problem}")
+    for method in pace.method:
+        if problem := methods.problem(define_method(method.name, pace)):
+            raise SpdrfError(f"{files['pace']}: method '{method.name}': {problem}")
     return Recipe(folder, net, solver, pace, files)
 
 
@@ -114,10 +128,10 @@ def _solver_problem(solver: Message) -> str | None:
 
 
 def _pace_problem(pace: Message) -> str | None:
-    if not (0 < pace.first_share <= 1 and 0 < pace.share_step <= 1):
-        return "first_share and share_step must be above 0 and at most 1"
-    if round((1 - pace.first_share) / pace.share_step, 3) > MOST_PACES - 1:
-        return f"share_step gives more than {MOST_PACES} paces"
+    if problem := methods.schedule_problem(pace):
+        return problem
+    if not (0 <= pace.validation_share < 1 and 0 <= pace.calibration_share < 1):
+        return "validation_share and calibration_share must be at least 0 and below 1"
     if not (0 <= pace.capped_share < 1 and pace.epsilon >= 0):
         return "capped_share must be at least 0 and below 1, and epsilon at least 0"
     if not pace.pace_rate_share > 0:

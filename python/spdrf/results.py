@@ -1,59 +1,109 @@
-"""results.json and predictions.csv, from every fold that a run has finished."""
+"""results.json, predictions.csv and splits.csv, from every fold that a run has finished."""
 
-import csv
-import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator
 from importlib.metadata import version
 
 import numpy as np
-from numpy.typing import NDArray
 
-from spdrf import backend
+from spdrf import backend, names
+from spdrf.examples import find_examples
+from spdrf.experiment import Experiment
 from spdrf.faces import Faces
-from spdrf.files import replacing, write_text
-from spdrf.metrics import summarise
-from spdrf.run_folder import METHODS, Json, RunFolder
+from spdrf.files import write_csv
+from spdrf.outcomes import Outcome, outcomes
+from spdrf.pace_folder import Json
+from spdrf.run_folder import RunFolder
 
-COLUMNS = ["path", "subject", "fold", "method", "label", "prediction", "std", "log_likelihood"]
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a file name as a formula."""
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+NUMBERS = ["label", "prediction", "std", "log_likelihood", "low", "high"]
 
 
-def write_results(
-    run: RunFolder, faces: Faces, held_out: Sequence[NDArray[np.int64]], inputs: Json
-) -> Json:
+def write_results(run: RunFolder, experiment: Experiment) -> Json:
+    faces, options, found = experiment.faces, experiment.options, outcomes(run)
+    columns = ["path", "subject", "fold", "method", *NUMBERS]
+    write_csv(run.path / "predictions.csv", columns, _predictions(faces, found))
+    write_csv(run.path / "splits.csv", ["fold", "side", "path", "subject"], _splits(experiment))
+
     methods: Json = {}
-    with (
-        replacing(run.path / "predictions.csv") as scratch,
-        scratch.open("w", encoding="utf-8", newline="") as file,
-    ):
-        table = csv.writer(file)
-        table.writerow(COLUMNS)
-        for method in METHODS:
-            folds, labels, predictions = [], [], []
-            for fold in run.finished_folds(method):
-                paces, rows = run.paces(method, fold), held_out[fold]
-                scores = paces[-1].scores()
-                folds.append({"fold": fold, "paces": [pace.row() for pace in paces]})
-                labels.append(faces.labels[rows])
-                predictions.append(scores.mean[rows])
-                numbers = faces.labels, scores.mean, np.sqrt(scores.variance), scores.log_likelihood
-                for row in rows:
-                    names = _as_text(faces.paths[row]), _as_text(faces.subjects[row])
-                    table.writerow([*names, fold, method, *(column[row] for column in numbers)])
-            if folds:
-                overall = summarise(np.concatenate(labels), np.concatenate(predictions))
-                methods[method] = {**overall, "folds": folds}
-    versions = {
-        "spdrf": version("spdrf-caffe"),
-        "caffe": backend.CAFFE_VERSION,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
+    definitions = run.methods()
+    for name, outcome in found.items():
+        folds = run.finished_folds(definitions[name])
+        rows = [run.outcome(definitions[name], fold).row() for fold in folds]
+        methods[name] = outcome.figures(experiment.people, found.get("drf"))
+        methods[name]["calibrated"] = all("calibration" in row for row in rows)
+        if experiment.validation_share:
+            methods[name]["validation_mae"] = float(np.mean([x["validation_mae"] for x in rows]))
+        methods[name]["folds"] = [
+            {"fold": fold, "paces": [pace.row() for pace in run.paces(definitions[name], fold)]}
+            for fold in folds
+        ]
+    tested = sorted({fold["fold"] for method in methods.values() for fold in method["folds"]})
+    results = {
+        "methods": methods,
+        "data": options.data or "synthetic",
+        "data_set": names.kind_of(faces.paths),
+        "faces": len(faces),
+        "test_data": options.test_data,
+        **_people_seen(experiment, tested),
+        "recipe": options.recipe,
+        "weights": experiment.weights_name,
+        "frozen_layers": experiment.learner.constant,
+        "device": "cpu" if options.hardware.gpu is None else f"gpu {options.hardware.gpu}",
+        "settings": run.settings(),
+        "versions": {
+            "spdrf": version("spdrf-caffe"),
+            "caffe": backend.CAFFE_VERSION,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+        },
     }
-    results = {"methods": methods, **inputs, "settings": run.settings(), "versions": versions}
-    write_text(run.path / "results.json", json.dumps(results, indent=2) + "\n")
+    run.write_json("examples.json", find_examples(run, faces))
+    run.write_json("results.json", results)
     return results
+
+
+def _predictions(faces: Faces, found: dict[str, Outcome]) -> Iterator[list[object]]:
+    for name, outcome in found.items():
+        numbers = (getattr(outcome, column) for column in NUMBERS)
+        for row, fold, *values in zip(outcome.row, outcome.fold, *numbers, strict=True):
+            yield [faces.paths[row], faces.subjects[row], fold, name, *values]
+
+
+def _splits(experiment: Experiment) -> Iterator[list[object]]:
+    """Every face that does not train. Listing the others would grow with folds times faces."""
+    faces = experiment.faces
+    for fold in map(experiment.fold, range(len(experiment.held_out))):
+        for row in np.flatnonzero(~fold.training):
+            side = "test" if fold.test[row] else "validation" if fold.validation[row] else "unused"
+            yield [fold.number, side, faces.paths[row], faces.subjects[row]]
+
+
+def _people_seen(experiment: Experiment, folds: list[int]) -> Json:
+    """How many test images show a person who is in training, where people are known."""
+    if not any(experiment.faces.subjects):
+        return {"seen_in_training": None}
+    seen = tested = 0
+    for fold in map(experiment.fold, folds):
+        seen += int(np.isin(fold.people[fold.test], fold.people[fold.training]).sum())
+        tested += int(fold.test.sum())
+    return {"seen_in_training": {"images": seen, "of": tested}}
+
+
+def describe_results(results: Json) -> str:
+    lines = [""]
+    for method, result in results["methods"].items():
+        parts = []
+        if result["n"]:
+            parts.append(
+                f"MAE {result['mae']:.3f}  CS(5) {result['cs5']:.1f}%  on {result['n']} test images"
+            )
+        if "validation_mae" in result:
+            parts.append(f"validation MAE {result['validation_mae']:.3f}")
+        if parts:
+            lines.append(f"{method:<11}  {'; '.join(parts)}")
+    if (seen := results["seen_in_training"]) and seen["images"]:
+        lines.append(
+            f"{seen['images']} of the {seen['of']} test images ({seen['images'] / seen['of']:.1%}) "
+            "show a person who is in training, which flatters these figures"
+        )
+    return "\n".join(lines)

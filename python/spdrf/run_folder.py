@@ -2,70 +2,21 @@
 
 import fcntl
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import h5py
-import numpy as np
-from numpy.typing import NDArray
-
+from spdrf import methods
+from spdrf.backend import Message
 from spdrf.errors import SpdrfError
-from spdrf.files import replacing, write_text
-from spdrf.selection import Scores, Selection
+from spdrf.files import locked, remove_scratch, write_text
+from spdrf.pace_folder import Json, PaceFolder
+from spdrf.pace_pb2 import Method, PaceParameter
+from spdrf.recipe import define_method, parse_prototxt
+from spdrf.solving import snapshots
 
-FORMAT = 1
-METHODS = ("drf", "sp", "sp-capped")
-
-Json = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class PaceFolder:
-    path: Path
-
-    @property
-    def weights(self) -> Path:
-        return self.path / "weights.h5"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model.caffemodel"
-
-    @property
-    def finished(self) -> bool:
-        return (self.path / "scores.h5").exists()
-
-    def write_weights(
-        self,
-        training: NDArray[np.bool_],
-        labels: NDArray[np.float64],
-        selection: Selection,
-        ranked_by: Scores | None,
-    ) -> None:
-        weight = np.zeros(len(training), np.float32)
-        weight[training] = selection.selected
-        with replacing(self.weights) as scratch, h5py.File(scratch, "w") as file:
-            file["weight"], file["label"], file["training"] = weight, labels, training
-            if ranked_by:
-                file["log_likelihood"] = np.where(training, ranked_by.log_likelihood, np.nan)
-            file.attrs.update({"lambda": selection.threshold, "epsilon": selection.epsilon})
-
-    def finish(self, scores: Scores, row: Json) -> None:
-        """Written last: this file is what marks the pace as finished."""
-        with replacing(self.path / "scores.h5") as scratch, h5py.File(scratch, "w") as file:
-            file.update(asdict(scores))
-            file.attrs["row"] = json.dumps(row)
-
-    def scores(self) -> Scores:
-        with h5py.File(self.path / "scores.h5") as file:
-            return Scores(*(file[field.name][:] for field in fields(Scores)))
-
-    def row(self) -> Json:
-        with h5py.File(self.path / "scores.h5") as file:
-            return dict(json.loads(file.attrs["row"]))
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -77,54 +28,118 @@ class RunFolder:
         """The whole net, with the preprocessing that its models were trained with."""
         return self.path / "net.prototxt"
 
+    @property
+    def constant_layers(self) -> Path:
+        """What each head.caffemodel lacks."""
+        return self.path / "frozen.caffemodel"
+
+    def fold(self, method: str, fold: int) -> Path:
+        return self.path / method / f"fold-{fold}"
+
     def pace(self, method: str, fold: int, pace: int) -> PaceFolder:
-        return PaceFolder(self.path / method / f"fold-{fold}" / f"pace-{pace:02d}")
+        return PaceFolder(self.fold(method, fold) / f"pace-{pace:02d}")
 
-    def paces(self, method: str, fold: int) -> list[PaceFolder]:
-        """Pre-training is drf's only pace; the other methods go on from it."""
-        numbers = [0] if method == "drf" else range(1, self.settings()["paces"] + 1)
-        return [self.pace(method, fold, number) for number in numbers]
+    def paces(self, method: Message, fold: int) -> list[PaceFolder]:
+        return [self.pace(method.name, fold, number) for number in methods.pace_numbers(method)]
 
-    def finished_folds(self, method: str) -> list[int]:
-        folds = (int(folder.name[5:]) for folder in self.path.glob(f"{method}/fold-*[0-9]"))
+    def outcome(self, method: Message, fold: int) -> PaceFolder:
+        """The pace that is the method's result, so far."""
+        paces = [pace for pace in self.paces(method, fold) if pace.finished]
+        if method.stop_on_validation:
+            return min(paces, key=lambda pace: pace.row()["validation_mae"])
+        return paces[-1]
+
+    def methods(self) -> dict[str, Message]:
+        """Those that the run has begun, the paper's first."""
+        found = {}
+        for name in {fold.parent.name for fold in self.path.glob("*/fold-*[0-9]")}:
+            stored = self.path / name / "method.prototxt"
+            if stored.exists():
+                found[name] = parse_prototxt(stored, Method())
+            elif name in methods.PAPERS:  # Format 1 has only these, and does not store them.
+                pace = parse_prototxt(self.path / "recipe/pace.prototxt", PaceParameter())
+                found[name] = define_method(name, pace)
+        return dict(
+            sorted(found.items(), key=lambda item: (item[0] not in methods.PAPERS, item[0]))
+        )
+
+    def finished_folds(self, method: Message) -> list[int]:
+        folds = (int(path.name[5:]) for path in self.path.glob(f"{method.name}/fold-*[0-9]"))
         return sorted(fold for fold in folds if self.paces(method, fold)[-1].finished)
 
-    def settings(self) -> Json:
+    def read_json(self, name: str) -> Json:
         try:
-            settings = dict(json.loads((self.path / "settings.json").read_bytes()))
+            return dict(json.loads((self.path / name).read_bytes()))
         except (OSError, ValueError) as error:
-            raise SpdrfError(f"{self.path} is not a run: {error}") from error
-        if settings.get("format") != FORMAT:
+            raise SpdrfError(f"{self.path} is not a whole run: {name}: {error}") from error
+
+    def write_json(self, name: str, contents: Json) -> None:
+        write_text(self.path / name, json.dumps(contents, indent=2) + "\n")
+
+    def settings(self) -> Json:
+        settings = self.read_json("settings.json")
+        if settings.get("format") not in range(1, FORMAT + 1):
             raise SpdrfError(f"{self.path} is not a run that this version of spdrf can read")
         return settings
 
-    def conflict(self, settings: Json) -> str | None:
-        """Why a run with these settings may not use this folder."""
+    def conflict(self, settings: Json, wanted: Sequence[Message]) -> str | None:
+        """Why a run with these settings and methods may not use this folder."""
         if not (self.path / "settings.json").exists():
             taken = self.path.is_file() or any(self.path.glob("[!.]*"))
             return "it holds something else" if taken else None
-        stored = self.settings()
-        changed = [name for name, value in settings.items() if stored.get(name) != value]
-        # An attempt that finished no pace has nothing to lose.
-        if changed and any(self.path.glob("*/fold-*/pace-*/scores.h5")):
+        changed = self.changes(settings, wanted)
+        # An attempt that saved nothing has nothing to lose.
+        places = (
+            pace for place in changed.values() for pace in self.path.glob(f"{place}/fold-*/**")
+        )
+        if any(PaceFolder(place).finished or snapshots(place) for place in places):
             return f"its run has another {', '.join(changed)}"
         return None
 
-    def claim(self, settings: Json) -> None:
-        if conflict := self.conflict(settings):
-            raise SpdrfError(
-                f"cannot use {self.path}: {conflict}. Choose another --out, or remove it"
-            )
-        write_text(self.path / "settings.json", json.dumps({"format": FORMAT} | settings, indent=2))
-
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def claimed(self, settings: Json, wanted: Sequence[Message]) -> Iterator[None]:
+        """Processes with the same settings may share a run, each with its own folds."""
         if self.path.is_file():
             raise SpdrfError(f"cannot use {self.path}: it is a file")
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise SpdrfError(f"another process is writing to {self.path}") from error
+        with ExitStack() as held:
+            with self.writing_summaries():
+                if conflict := self.conflict(settings, wanted):
+                    raise SpdrfError(
+                        f"cannot use {self.path}: {conflict}. Choose another --out, or remove it"
+                    )
+                if (self.path / "settings.json").exists() and self.changes(settings, wanted):
+                    with self._alone(self.path):
+                        pass
+                held.enter_context(locked(self.path / ".lock", fcntl.LOCK_SH))
+                self.write_json("settings.json", {"format": FORMAT} | settings)
+                for method in wanted:
+                    write_text(self.path / method.name / "method.prototxt", str(method))
             yield
+
+    @contextmanager
+    def writing_summaries(self) -> Iterator[None]:
+        with locked(self.path / ".summaries.lock"):
+            yield
+
+    @contextmanager
+    def writing_fold(self, method: str, fold: int) -> Iterator[None]:
+        with self._alone(self.fold(method, fold)):
+            remove_scratch(self.fold(method, fold))
+            yield
+
+    @contextmanager
+    def _alone(self, folder: Path) -> Iterator[None]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(locked(folder / ".lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
+            except BlockingIOError as error:
+                raise SpdrfError(f"another process is writing to {folder}") from error
+            yield
+
+    def changes(self, settings: Json, wanted: Sequence[Message]) -> dict[str, str]:
+        """Each change, with the pattern of the method folders that it bears on."""
+        stored, begun = self.settings(), self.methods()
+        changes = {name: "*" for name, value in settings.items() if stored.get(name) != value}
+        if changes:
+            return changes
+        return {f"method {x.name}": x.name for x in wanted if begun.get(x.name, x) != x}

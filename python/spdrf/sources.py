@@ -1,100 +1,151 @@
 """Finds the photographs, labels and people of a data set, without opening any image."""
 
-import math
-import re
+import os
+import posixpath
+import zipfile
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from spdrf.errors import SpdrfError, refuse_if_any
+from spdrf import names
+from spdrf.errors import SpdrfError
+from spdrf.images import is_image_name
+from spdrf.label_files import read_labels
 
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
-# Each names the age and, where it is known, the person.
-FILE_NAMES = {
-    "FG-NET": re.compile(r"(?P<subject>\d{3})A(?P<age>\d{2})[a-z]?\.\w+", re.IGNORECASE),
-    "UTKFace": re.compile(r"(?P<age>\d{1,3})_(\d?_){1,2}\d{15,18}\D.*"),
-}
-LIST_LINE = re.compile(r"(?P<path>.*\S)\s+(?P<label>\S+)")
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def names(self) -> list[str]:
+        return sorted(filter(_is_visible, self._walk()), key=lambda name: name.split("/"))
+
+    def _walk(self) -> Iterator[str]:
+        seen = set()
+        for folder, inner, files in os.walk(self.path, onerror=_raise, followlinks=True):
+            inner[:] = sorted(filter(_is_visible, inner))
+            if (real := os.path.realpath(folder)) in seen:
+                inner.clear()
+                continue
+            seen.add(real)
+            start = Path(folder).relative_to(self.path).as_posix()
+            yield from (file if start == "." else f"{start}/{file}" for file in files)
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(f"{self.path}/{name}" if name[:1] != "/" else name)  # noqa: PTH113
+
+    def read(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+
+class Zip(Folder):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._archive = zipfile.ZipFile(path)
+        except zipfile.BadZipFile as error:
+            raise SpdrfError(f"{path} is not a whole zip file: {error}") from error
+        self._members = {x.filename.replace("\\", "/"): x for x in self._archive.infolist()}
+
+    def _walk(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def has(self, name: str) -> bool:
+        return posixpath.normpath(name) in self._members
+
+    def read(self, name: str) -> bytes:
+        try:
+            return self._archive.read(self._members[posixpath.normpath(name)])
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+            raise SpdrfError(f"cannot be unpacked: {error}") from error
+
+
+@dataclass(frozen=True, slots=True)
+class Photo:
+    name: str  # In its source's files. This is what results show.
+    label: float
+    subject: str = ""
+    landmarks: str | None = None
 
 
 @dataclass(frozen=True)
-class Photo:
-    path: Path
-    name: str  # As the source gives it: this is what results show.
-    label: float
-    subject: str = ""
-    landmarks: Path | None = None
+class Source:
+    files: Folder
+    photos: list[Photo]
+    problems: list[str]  # One for each line or file that is not among the photos.
 
 
-def find_photos(source: Path) -> list[Photo]:
-    if source.is_dir():
-        return _read_folder(source)
-    if source.is_file():
-        return _read_list(source)
-    raise SpdrfError(f"{source}: no such file or folder")
+def find_photos(path: Path) -> Source:
+    if path.is_dir():
+        return _read_collection(Folder(path))
+    if not path.is_file():
+        raise SpdrfError(f"{path}: no such file or folder")
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        raise SpdrfError(f"{path} is a spreadsheet; save it as CSV UTF-8")
+    if path.suffix.lower() == ".zip":
+        return _read_collection(Zip(path))
+    return _read_label_file(Folder(path.parent), path.name)
 
 
-def _read_folder(folder: Path) -> list[Photo]:
-    files = sorted(
-        path
-        for path in folder.rglob("*")
-        if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-    )
-    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
-    if not images:
-        raise SpdrfError(f"{folder} holds no images")
-    kind, pattern = max(
-        FILE_NAMES.items(), key=lambda item: sum(bool(item[1].fullmatch(p.name)) for p in images)
-    )
-    matches = {path: match for path in images if (match := pattern.fullmatch(path.name))}
-    if not matches:
+def landmarks_beside(files: Folder, name: str) -> str | None:
+    """FG-NET keeps points/001a02.pts beside images/001A02.JPG."""
+    folder, file = posixpath.split(name)
+    stem = posixpath.splitext(file)[0]
+    places = (f"../points/{stem.lower()}", f"../points/{stem}", stem.lower(), stem)
+    candidates = (posixpath.join(folder, f"{place}.pts") for place in places)
+    return next(filter(files.has, candidates), None)
+
+
+def _read_collection(files: Folder) -> Source:
+    everything = files.names()
+    pictures = list(filter(is_image_name, everything))
+    if not pictures:
+        raise SpdrfError(f"{files.path} holds no images")
+    kind = names.likeliest_kind(pictures)
+    if not kind:
+        tables = [name for name in everything if name.lower().endswith(".csv")]
+        if len(tables) == 1:
+            return _read_label_file(files, tables[0])
         raise SpdrfError(
-            f"the images in {folder} are not named as in {' or '.join(FILE_NAMES)} (the first is "
-            f"{images[0].name}); give a list file with one `path age` on each line"
+            f"the images in {files.path} are not named as in {', '.join(names.FILE_NAMES)} (the "
+            f"first is {pictures[0]}); give a list of `path age`, or a CSV with path and age"
         )
-    refuse_if_any(
-        [str(path) for path in images if path not in matches], f"images not named as in {kind}"
-    )
-    # FG-NET keeps points/ beside images/, so look there when given images/ itself.
-    beside = sorted(folder.resolve().parent.glob("points/*")) if kind == "FG-NET" else []
-    landmarks = {p.stem.lower(): p for p in beside + files if p.suffix.lower() == ".pts"}
-    return [
-        Photo(
-            path,
-            path.relative_to(folder).as_posix(),
-            float(match["age"]),
-            match.groupdict().get("subject", ""),
-            landmarks.get(path.stem.lower()),
-        )
-        for path, match in matches.items()
-    ]
-
-
-def _read_list(file: Path) -> list[Photo]:
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise SpdrfError(f"{file} is not a list of `path age` in UTF-8 text: {error}") from error
+    points = {Path(x).stem.lower(): x for x in everything if x.lower().endswith(".pts")}
     photos, problems = [], []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        match = LIST_LINE.fullmatch(line.strip())
-        if not match:
-            problems.append(f"line {number}: expected `path age`, found {line.strip()[:80]!r}")
-            continue
-        name, label = match["path"].replace("\\", "/"), match["label"]
-        if not NUMBER.fullmatch(label) or not math.isfinite(float(label)):
-            problems.append(f"line {number}: the age {label!r} is not a number like 31 or 31.5")
-        elif not (file.parent / name).is_file():
-            problems.append(f"line {number}: there is no file '{file.parent / name}'")
+    for name in pictures:
+        if match := names.FILE_NAMES[kind].fullmatch(name):
+            landmarks = points.get(Path(name).stem.lower()) if points else None
+            if kind == "FG-NET" and not landmarks:
+                landmarks = landmarks_beside(files, name)
+            photos.append(Photo(name, float(match["age"]), names.subject_in(name, kind), landmarks))
         else:
-            known = FILE_NAMES["FG-NET"].fullmatch(Path(name).name)
-            photos.append(
-                Photo(file.parent / name, name, float(label), known["subject"] if known else "")
-            )
-    refuse_if_any(problems, f"lines of {file} that are not an image's path, then its age")
-    if not photos:
-        raise SpdrfError(f"{file} lists no images")
-    return photos
+            problems.append(f"{name}: not named as the other files of {kind} are")
+    return Source(files, photos, problems)
+
+
+def _read_label_file(files: Folder, file: str) -> Source:
+    entries, problems = read_labels(files.read(file), str(files.path / file))
+    if not entries and not problems:
+        raise SpdrfError(f"{files.path / file} lists no images")
+    kind = names.likeliest_kind([entry.path for entry in entries])
+    # A column of people and the file names might number them differently, so never mix the two.
+    by_name = not any(entry.subject for entry in entries)
+    photos = []
+    for entry in entries:
+        name = posixpath.join(posixpath.dirname(file), entry.path)
+        if not files.has(name):
+            problems[entry.line] = f"there is no file '{files.path / name}'"
+            continue
+        subject = names.subject_in(name, kind) if by_name else entry.subject
+        landmarks = landmarks_beside(files, name) if kind == "FG-NET" else None
+        photos.append(Photo(name, entry.label, subject, landmarks))
+    return Source(files, photos, [f"line {n}: {why}" for n, why in sorted(problems.items())])
+
+
+def _is_visible(name: str) -> bool:
+    return not any(part.startswith((".", "__MACOSX")) for part in name.split("/"))
+
+
+def _raise(error: OSError) -> None:
+    raise error

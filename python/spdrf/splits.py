@@ -1,6 +1,7 @@
 """Seeded training and test sides, and label noise."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,66 @@ from spdrf.errors import SpdrfError
 PROTOCOLS = ("lopo", "random", "subject", "none")
 DEFAULT_FOLDS = 5
 RANDOM_TEST_SHARE = 0.2
+
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Fold:
+    number: int
+    training: Mask
+    validation: Mask
+    test: Mask
+    labels: NDArray[np.float64]  # With any noise, which never reaches the test side.
+    corrupted: Mask
+    people: NDArray[np.int64]  # As linked_groups numbers them.
+    seed: int
+
+    def seed_of(self, *purpose: int) -> int:
+        """The same for every method, so that they differ only by what they select."""
+        return int(np.random.default_rng([self.seed, *purpose]).integers(2**31))
+
+
+def make_fold(
+    number: int,
+    test_rows: NDArray[np.int64],
+    labels: NDArray[np.float64],
+    people: NDArray[np.int64],
+    copies: NDArray[np.int64],
+    seed: int,
+    label_noise: float,
+    validation_share: float,
+) -> Fold:
+    """`copies` is equal for copies of one photograph. Those of a test face never train."""
+    test = np.zeros(len(labels), bool)
+    test[test_rows] = True
+    others = ~np.isin(copies, copies[test])
+    if not others.any():
+        raise SpdrfError("every training photograph is also a test photograph")
+    fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
+    noisy = with_label_noise(labels, others, label_noise, fold_seed)
+    validation = some_people(people, others, validation_share, fold_seed + 1)
+    return Fold(
+        number, others & ~validation, validation, test, noisy, noisy != labels, people, fold_seed
+    )
+
+
+def some_people(people: NDArray[np.int64], among: Mask, share: float, seed: int) -> Mask:
+    """The faces of `share` of the people: at least one if `share` is not 0, but never all."""
+    present = np.random.default_rng(seed).permutation(np.unique(people[among]))
+    count = min(max(round(share * len(present)), int(share > 0)), len(present) - 1)
+    return among & np.isin(people, present[:count])
+
+
+def parts_by_person(people: NDArray[np.int64], among: Mask, parts: int, seed: int) -> list[Mask]:
+    present = np.random.default_rng(seed).permutation(np.unique(people[among]))
+    if len(present) < parts:
+        raise SpdrfError(
+            f"cross-fitting in {parts} parts needs {parts} people or distinct photographs to train "
+            f"on, but there are {len(present)}; lower crossfit_parts in pace.prototxt"
+        )
+    return [among & np.isin(people, present[part::parts]) for part in range(parts)]
 
 
 def linked_groups(*keys: Sequence[str]) -> NDArray[np.int64]:

@@ -1,10 +1,13 @@
 """Drawn faces whose look depends on age, for a demo that needs no data."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 
-from spdrf.faces import FORMAT, Faces, read_faces, write_faces
-from spdrf.files import cache_path
+from spdrf.faces import FORMAT, Face, Faces, read_faces, write_faces
+from spdrf.files import cached
+from spdrf.framing import Framing
 from spdrf.images import Image, resize
 
 COUNT = 2500
@@ -16,14 +19,18 @@ DRAWING_VERSION = 1
 
 
 def synthetic_faces(side: int, seed: int, count: int = COUNT) -> Faces:
-    path = cache_path("faces", FORMAT, DRAWING_VERSION, side, seed, count)
-    if path.exists():
-        return read_faces(path)
+    key = "synthetic", FORMAT, DRAWING_VERSION, side, seed, count
+    return read_faces(cached("faces", key, lambda path: _write(path, side, seed, count)))
+
+
+def _write(path: Path, side: int, seed: int, count: int) -> None:
     random = np.random.default_rng([seed, DRAWING_VERSION])
     ages = random.integers(1, OLDEST + 1, count).tolist()
     names = [f"synthetic/{row:05d}" for row in range(count)]
-    drawn = zip((resize(_draw(age, random), side) for age in ages), names, strict=True)
-    return write_faces(path, side, ages, names, [""] * count, drawn)
+    drawn = (resize(_draw(age, random), side) for age in ages)
+    write_faces(
+        path, side, map(Face, drawn, ages, names, [""] * count, names), Framing("none", side)
+    )
 
 
 def _draw(age: float, random: np.random.Generator) -> Image:

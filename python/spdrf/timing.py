@@ -4,6 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,9 @@ LABEL_QUANTILES = 256
 class Stepper:
     """A net ready to be timed. Its Input layers are filled once, at random."""
 
-    def __init__(self, net: Message, forward_only: bool, hardware: Hardware) -> None:
+    def __init__(
+        self, net: Message, forward_only: bool, hardware: Hardware, settings: Message = None
+    ) -> None:
         backend.log_to(os.devnull)
         hardware.activate()
         net = nets.in_phase(net, "TEST" if forward_only else "TRAIN")
@@ -33,7 +36,7 @@ class Stepper:
             self.net: Net = backend.make_net(net)
             self._step = lambda: self.net._forward(0, len(self.net.layers) - 1)
         else:
-            solver = _make_solver(_with_loss(net))
+            solver = _make_solver(_with_loss(net), settings)
             self.net, self._step = solver.net, lambda: solver.step(1)
         random = np.random.default_rng(0)
         for name in self.net.inputs:
@@ -63,22 +66,23 @@ def time_net(
     net = read_net(path)
     if not net.layer:
         raise SpdrfError(f"{path} has no layers")
-    stepper = Stepper(_without_face_data(net), forward_only, hardware)
+    stepper = Stepper(with_random_input(net), forward_only, hardware)
     return stepper.seconds_a_step(iterations), stepper.batch_size
 
 
-def _without_face_data(net: Message) -> Message:
-    for layer in nets.layers_of(net, nets.FACE_DATA):
+def with_random_input(net: Message) -> Message:
+    result = deepcopy(net)
+    for layer in nets.layers_of(result, nets.FACE_DATA, nets.FEATURE_DATA):
         side = layer.face_param.crop_size or layer.face_param.face_size
-        if not side:
+        if not side and layer.type == nets.FACE_DATA:
             raise SpdrfError(f"layer '{layer.name}' needs a crop_size or face_size to be timed")
         batch = layer.sample_param.batch_size
+        own = [[batch, *shape.dim] for shape in layer.feature_param.shape]
+        shapes = [*(own or [[batch, 3, side, side]]), [batch], [batch], [LABEL_QUANTILES]]
         layer.type = "Input"
-        for shape in [[batch, 3, side, side], [batch], [batch], [LABEL_QUANTILES]][
-            : len(layer.top)
-        ]:
+        for shape in shapes[: len(layer.top)]:
             layer.input_param.shape.add(dim=shape)
-    return net
+    return result
 
 
 def _with_loss(net: Message) -> Message:
@@ -91,15 +95,11 @@ def _with_loss(net: Message) -> Message:
     return net
 
 
-def _make_solver(net: Message) -> backend.Solver:
-    settings = proto.SolverParameter(
-        net_param=net,
-        base_lr=1e-5,
-        lr_policy="fixed",
-        momentum=0.9,
-        weight_decay=5e-4,
-        random_seed=0,
-    )
+def _make_solver(net: Message, given: Message) -> backend.Solver:
+    settings = proto.SolverParameter(lr_policy="fixed", momentum=0.9, weight_decay=5e-4)
+    if given:
+        settings.CopyFrom(given)
+    settings.MergeFrom(proto.SolverParameter(net_param=net, base_lr=1e-5, random_seed=0))
     with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
         print(settings, file=file, flush=True)
         return backend.make_solver(Path(file.name))

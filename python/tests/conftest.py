@@ -1,13 +1,17 @@
+import csv
 import os
 import re
 import shutil
 from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from spdrf import Hardware, backend, cli
+from spdrf import Hardware, backend, cli, reporting
+from spdrf.faces import read_faces, write_faces
 from spdrf.recipe import BUILT_IN
 from spdrf.synthetic import synthetic_faces
 
@@ -16,7 +20,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, request):
+    if not request.node.get_closest_marker("reports"):  # A report takes longer than a small run.
+        monkeypatch.setattr(reporting, "report", lambda *_: None)
     monkeypatch.setenv("SPDRF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     backend.log_to(os.devnull)
@@ -40,6 +46,44 @@ def gpu():
 @pytest.fixture
 def faces():
     return synthetic_faces(36, seed=0, count=120)
+
+
+def rows_of(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def predictions(run):
+    return rows_of(Path(run, "predictions.csv"))
+
+
+def altered(faces, name="other.h5", **columns):
+    """The first faces, with other values of label, path, subject or photo."""
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    changed = (face._replace(**row) for face, row in zip(faces, rows, strict=False))
+    write_faces(Path(name), faces.side, changed, faces.framing)
+    return read_faces(Path(name))
+
+
+def picture(path, seed=0, size=(40, 30)):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8)
+    path.write_bytes(cv2.imencode(path.suffix.lower(), pixels)[1])
+    return pixels
+
+
+def append(path, text):
+    path.write_text(f"{path.read_text()}\n{text}\n")
+
+
+@pytest.fixture
+def some_of_fgnet(data):
+    for folder, pattern in (("images", "00[1-3]A*"), ("points", "00[1-3]a*")):
+        Path("fgnet", folder).mkdir(parents=True)
+        for file in (data / "fgnet" / folder).glob(pattern):
+            shutil.copy(file, Path("fgnet", folder))
+    return Path("fgnet")
 
 
 def edit(path, pattern, replacement):

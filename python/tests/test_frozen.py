@@ -4,7 +4,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from conftest import edit
+from conftest import append, edit
 
 from spdrf import Hardware, Model, backend, train
 from spdrf.learner import Learner
@@ -21,7 +21,7 @@ def freeze(recipe, *layers):
 
 
 def caches():
-    return sorted(Path(os.environ["SPDRF_CACHE"]).glob("features/*"))
+    return sorted(Path(os.environ["SPDRF_CACHE"]).glob("features/*.h5"))
 
 
 @pytest.fixture
@@ -99,3 +99,16 @@ def test_a_trunk_drawn_at_random_is_computed_for_each_fold(recipe, faces):
     train(faces.file, recipe, "run", methods=["drf"], folds=2, quiet=True)
     cached = RunFolder(Path("run")).pace("drf", 1, 0).scores().mean
     assert np.allclose(Model("run", "drf", fold=1).score(faces.file).mean, cached, atol=1e-3)
+
+
+def test_many_folds_store_the_frozen_layers_once(recipe, faces, start):
+    freeze(recipe, "conv1", "conv2")
+    append(recipe / "pace.prototxt", "cache_limit_gb: 0.0016")  # Three views.
+    train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=11, quiet=True)
+    with h5py.File(caches()[0]) as file:
+        assert len(file["feature"]) == 3 * 120
+    assert not list(Path("run").rglob("model.caffemodel"))
+    model = Model("run", fold=7)
+    assert "conv1" not in backend.read_caffemodel(model.caffemodel)
+    cached = RunFolder(Path("run")).pace("drf-median", 7, 0).scores().age
+    assert np.allclose(model.score(faces.file).age, cached, atol=1e-3)

@@ -1,15 +1,21 @@
+import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 from conftest import edit
+from safetensors.numpy import save_file
+from test_export import assert_onnx_agrees
 
-from spdrf import Model, SpdrfError, backend, nets, train
+from spdrf import Model, SpdrfError, backend, hub, nets, train
 from spdrf.backend import proto
-from spdrf.pretrained import check_fit, convert_vgg, load_into, read_pretrained
+from spdrf.pretrained import check_fit, load_into, read_pretrained
 from spdrf.recipe import BUILT_IN, read_net
 from spdrf.run_folder import RunFolder
+
+INPUT = {"mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}
 
 
 def lenet(data):
@@ -57,7 +63,7 @@ def test_files_that_are_no_weights(spdrf, recipe, faces):
     assert "no such file" in spdrf(*command, "absent", fails=True)
 
 
-def test_converted_weights_see_what_timm_feeds_them():
+def test_converted_weights_see_what_timm_feeds_them(monkeypatch):
     random = np.random.default_rng(0)
     places = [0, 3, 6, 8]
     tensors = {
@@ -65,13 +71,37 @@ def test_converted_weights_see_what_timm_feeds_them():
         for name in [*(f"features.{place}" for place in places), "pre_logits.fc1", "pre_logits.fc2"]
         for kind, shape in (("weight", (4, 3, 3, 3)), ("bias", 4))
     }
-    mean, std = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.3, 0.4])
-    converted = convert_vgg("hf:x", tensors, {"mean": mean, "std": std})
-    assert list(converted.layers) == ["conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7"]
+    Path("config.json").write_text(json.dumps({"architecture": "vgg11", "pretrained_cfg": INPUT}))
+    save_file(tensors, "model.safetensors")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: name)
+    layers, mean, scale = hub.download("hf:x")
+    assert list(layers) == ["conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7"]
     rgb = random.uniform(0, 255, (3, 3, 3))
-    theirs = np.einsum("kcyx,yxc->k", tensors["features.0.weight"], (rgb / 255 - mean) / std)
-    fed = (rgb[..., ::-1] - converted.mean) * converted.scale
-    assert np.allclose(np.einsum("kcyx,yxc->k", converted.layers["conv1_1"][0], fed), theirs)
+    timms = (rgb / 255 - INPUT["mean"]) / INPUT["std"]
+    theirs = np.einsum("kcyx,yxc->k", tensors["features.0.weight"], timms)
+    fed = (rgb[..., ::-1] - mean) * scale
+    assert np.allclose(np.einsum("kcyx,yxc->k", layers["conv1_1"][0], fed), theirs)
+
+
+def test_resnet18_loads_whole_and_trains(spdrf, some_of_fgnet):
+    folder = Path(shutil.copytree(BUILT_IN / "resnet18", "recipe"))
+    edit(folder / "pace.prototxt", r"_steps: \d+", "_steps: 3")
+    edit(folder / "net.prototxt", "batch_size: 32", "batch_size: 8")
+    output = spdrf(
+        "train",
+        "--data",
+        some_of_fgnet,
+        "--recipe",
+        folder,
+        "--method",
+        "drf",
+        "--folds",
+        3,
+        "--fold",
+        0,
+    )
+    assert "layer4.1.bn2.scale\nNew layers: features forest\n" in output
+    assert_onnx_agrees(Model("runs/recipe"), some_of_fgnet)
 
 
 @pytest.fixture
@@ -83,15 +113,6 @@ def short_vgg_face():
     edit(folder / "pace.prototxt", r"_steps: \d+", "_steps: 2")
     edit(folder / "pace.prototxt", r"(first_share|share_step): \S+", r"\1: 0.5")
     return folder
-
-
-@pytest.fixture
-def some_of_fgnet(data):
-    for folder, pattern in (("images", "00[1-3]A*"), ("points", "00[1-3]a*")):
-        Path("fgnet", folder).mkdir(parents=True)
-        for file in (data / "fgnet" / folder).glob(pattern):
-            shutil.copy(file, Path("fgnet", folder))
-    return Path("fgnet")
 
 
 def test_vgg_face_from_imagenet_at_full_size(short_vgg_face, some_of_fgnet):

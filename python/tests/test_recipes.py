@@ -29,6 +29,11 @@ MISTAKES = [
     ("solver", '"poly"', '"polly"', "Unknown learning rate policy: polly"),
     ("solver", r"max_iter: \d+", "", "max_iter"),
     ("pace", "first_share: 0.5", "first_share: 50", "first_share"),
+    ("net", "mirror: true", "max_zoom: 8", "max_zoom"),
+    ("pace", "^", 'method { name: "sp" median: true }', "stay as published"),
+    ("pace", "^", 'method { name: "../x" }', "a name is"),
+    ("pace", "^", 'method { name: "x" capped: true }', "need the selection"),
+    ("pace", "^", 'method { name: "l1" selection: LIKELIHOOD }', "no likelihood"),
     ("pace", "capped_share: 0.1", "epsilon: 9", "caps every training sample"),
 ]
 

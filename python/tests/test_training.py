@@ -1,29 +1,23 @@
-import csv
 import json
+import re
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
-from conftest import edit
+from conftest import altered, edit, predictions, rows_of
 
 from spdrf import Model, SpdrfError, backend, train
-from spdrf.faces import write_faces
 from spdrf.learner import Learner
 from spdrf.run_folder import RunFolder
 
-
-def predictions(run):
-    with Path(run, "predictions.csv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+EVERY_METHOD = "drf,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,drf-oracle,drf-median"
 
 
-def relabelled(faces, labels, name="other.h5", paths=None):
-    count = len(labels)
-    images = zip(faces.images(), faces.photos[:count], strict=False)
-    return write_faces(
-        Path(name), faces.side, labels, paths or faces.paths[:count], [""] * count, images
-    )
+def relabelled(faces, labels):
+    return altered(faces, label=labels)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -62,13 +56,13 @@ def test_what_a_run_leaves(spdrf, recipe, faces):
 
 
 def test_test_labels_change_nothing(recipe, faces):
-    train(faces.file, recipe, "first", label_noise=0.2, quiet=True)
+    options = {"methods": EVERY_METHOD, "label_noise": 0.2, "quiet": True}
+    train(faces.file, recipe, "first", **options)
     labels = faces.labels.copy()
     labels[[faces.paths.index(row["path"]) for row in predictions("first")]] += 500
-    train(relabelled(faces, labels).file, recipe, "second", label_noise=0.2, quiet=True)
-    assert [row["prediction"] for row in predictions("first")] == [
-        row["prediction"] for row in predictions("second")
-    ]
+    train(relabelled(faces, labels).file, recipe, "second", **options)
+    for first, second in zip(predictions("first"), predictions("second"), strict=True):
+        assert all(first[name] == second[name] for name in ("prediction", "low", "high"))
 
 
 def test_the_seed_fixes_the_numbers_even_across_an_interruption(recipe, faces, monkeypatch):
@@ -76,10 +70,10 @@ def test_the_seed_fixes_the_numbers_even_across_an_interruption(recipe, faces, m
     train(faces.file, recipe, "other", seed=1, quiet=True)
     save = Learner.save
 
-    def interrupt(learner, path):
+    def interrupt(learner, path, whole):
         if "sp/fold-0/pace-02" in str(path):
             raise KeyboardInterrupt
-        save(learner, path)
+        save(learner, path, whole)
 
     with monkeypatch.context() as patched:
         patched.setattr(Learner, "save", interrupt)
@@ -97,8 +91,9 @@ def test_a_changed_run_never_overwrites(spdrf, recipe, faces):
     assert "another solver" in spdrf(*command, "--out", "runs/recipe", fails=True)
     assert "runs/recipe-2" in spdrf(*command)
     assert "something else" in spdrf(*command, "--out", recipe, fails=True)
-    with RunFolder(Path("busy")).locked():
-        assert "another process" in spdrf(*command, "--out", "busy", fails=True)
+    with RunFolder(Path("runs/recipe-2")).writing_fold("drf", 0):
+        assert "another process" in spdrf(*command, fails=True)
+        spdrf(*command, "--fold", 1)
 
 
 def test_edits_to_the_recipe_take_effect(recipe, faces):
@@ -113,15 +108,19 @@ def test_edits_to_the_recipe_take_effect(recipe, faces):
 @pytest.mark.parametrize(("scale", "shift"), [(1e-2, 0), (1e3, 0), (1, -200)])
 def test_labels_need_not_be_ages(recipe, faces, scale, shift):
     def mae(file, out):
-        return train(file, recipe, out, methods=["drf"], quiet=True)["methods"]["drf"]["mae"]
+        results = train(file, recipe, out, methods="drf,l1,sp-crossfit", quiet=True)
+        return np.array([method["mae"] for method in results["methods"].values()])
 
     other = relabelled(faces, faces.labels * scale + shift)
     assert mae(other.file, "other") / scale == pytest.approx(mae(faces.file, "ages"), rel=1e-3)
 
 
-@pytest.mark.parametrize("labels", [[30] * 20, [1, 50, 9]])
-def test_equal_labels_and_tiny_sets(recipe, faces, labels):
-    train(relabelled(faces, labels).file, recipe, "run", folds=2, quiet=True)
+@pytest.mark.parametrize(
+    ("labels", "methods"),
+    [([30] * 120, "sp-capped,spu,sp-crossfit"), ([1, 50, 9], "sp-capped,spu")],
+)
+def test_equal_labels_and_tiny_sets(recipe, faces, labels, methods):
+    train(relabelled(faces, labels).file, recipe, "run", methods=methods, folds=2, quiet=True)
     for row in predictions("run"):
         assert min(labels) - 0.01 <= float(row["prediction"]) <= max(labels) + 0.01
 
@@ -141,7 +140,7 @@ def test_a_net_that_ignores_its_input_is_an_error(recipe, faces):
 
 
 def test_a_path_stays_text_in_a_spreadsheet(recipe, faces):
-    other = relabelled(faces, [1, 2, 3, 4], paths=["=1+1", "@a", "-b", '+c,"d"'])
+    other = altered(faces, label=[1, 2, 3, 4], path=["=1+1", "@a", "-b", '+c,"d"'])
     train(other.file, recipe, "run", folds=2, methods=["drf"], quiet=True)
     assert {row["path"] for row in predictions("run")} == {"'=1+1", "'@a", "'-b", '\'+c,"d"'}
 
@@ -166,3 +165,52 @@ def test_a_face_scores_the_same_in_any_company(recipe, faces):
     few = relabelled(faces, faces.labels[:3])
     model = Model("run", "drf")
     assert np.allclose(model.score(few.file).mean, model.score(faces.file).mean[:3])
+
+
+def test_a_given_test_set_never_trains(spdrf, recipe, faces):
+    test = altered(faces, "test.h5", photo=[*faces.photos[:5], *"abcdefg"])
+    command = "train", "--data", faces.file, "--recipe", recipe, "--test-data", test.file
+    assert "5 copies of test photographs are left out" in spdrf(*command, "--out", "run")
+    assert len(predictions("run")) == 3 * 12
+    assert list(RunFolder(Path("run")).pace("drf", 0, 0).column("weight")) == (
+        [0] * 5 + [1] * 115 + [0] * 12
+    )
+    assert "takes the place of" in spdrf(*command, "--protocol", "lopo", fails=True)
+
+
+def test_validation_people_are_apart_from_training_and_test(recipe, faces):
+    people = altered(faces, subject=[str(row // 4) for row in range(120)])
+    results = train(people.file, recipe, "run", folds=3, validation=0.25, quiet=True)
+    assert results["seen_in_training"] == {"images": 0, "of": 120}
+    saved = [row for row in rows_of("run/splits.csv") if row["fold"] == "1"]
+    sides = {
+        side: {x["subject"] for x in saved if x["side"] == side} for side in ("test", "validation")
+    }
+    pace = RunFolder(Path("run")).pace("sp", 1, 2)
+    trained = set(np.array(people.subjects)[pace.column("weight") > 0])
+    assert (len(sides["test"]), len(sides["validation"]), len(trained)) == (10, 5, 15)
+    assert len(trained | sides["test"] | sides["validation"]) == 30
+    validating = np.isin(people.subjects, list(sides["validation"]))
+    errors = np.abs(pace.scores().age - people.labels)[validating]
+    assert pace.row()["validation_mae"] == pytest.approx(errors.mean())
+
+
+def test_steps_grow_with_the_data(recipe, faces):
+    (recipe / "pace.prototxt").write_text("steps_suit_faces: 40")
+    train(faces.file, recipe, "run", methods="drf", protocol="none", quiet=True)
+    assert "max_iter: 18" in Path("run/drf/fold-0/pace-00/solver.prototxt").read_text()
+
+
+def test_several_seeds_are_the_runs_of_each(recipe, faces):
+    both = train(faces.file, recipe, "both", seed=[3, 4], methods="drf", quiet=True)
+    train(faces.file, recipe, "one", seed=4, methods="drf", quiet=True)
+    assert list(both["seeds"]) == [3, 4]
+    assert predictions("one") == predictions("both/seed-4") != predictions("both/seed-3")
+
+
+def test_the_plan_comes_first_and_a_small_disk_is_refused(spdrf, recipe, faces, monkeypatch):
+    command = "train", "--data", faces.file, "--recipe", recipe
+    assert re.search(r"Estimate: .* GB, and \d+ s in one job\s+fold", spdrf(*command))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert "but only 1e-06 GB is free" in spdrf(*command, "--out", "run", fails=True)
+    assert not list(Path("run").glob("*/fold-*"))

@@ -19,7 +19,7 @@ from workload import (
 
 from spdrf import backend, nets
 from spdrf.backend import Hardware, Message
-from spdrf.faces import write_faces
+from spdrf.faces import Face, write_faces
 from spdrf.recipe import load_recipe
 from spdrf.timing import Stepper
 
@@ -73,9 +73,10 @@ def random_faces(side: int) -> Path:
     folder = tempfile.TemporaryDirectory()
     atexit.register(folder.cleanup)
     random = np.random.default_rng(0)
-    images = ((random.integers(0, 256, (side, side, 3), np.uint8), "") for _ in range(FACES))
-    ages, blanks = random.integers(0, 70, FACES).tolist(), [""] * FACES
-    return write_faces(Path(folder.name, "faces.h5"), side, ages, blanks, blanks, images).file
+    images = (random.integers(0, 256, (side, side, 3), np.uint8) for _ in range(FACES))
+    path = Path(folder.name, "faces.h5")
+    write_faces(path, side, map(Face, images, random.integers(0, 70, FACES).tolist()))
+    return path
 
 
 def build(work: Workload) -> Callable[[int], float]:

@@ -1,0 +1,102 @@
+"""`spdrf audit`: a data set's likely wrong labels, by the scores that sp-crossfit selects by."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spdrf import images, training
+from spdrf.backend import Hardware
+from spdrf.experiment import Experiment, Options
+from spdrf.files import write_csv
+from spdrf.jobs import Workers
+from spdrf.pace_folder import Json
+from spdrf.progress import Progress
+from spdrf.reporting import write_page
+from spdrf.run_folder import RunFolder
+from spdrf.splits import Fold, Mask
+from spdrf.wrong_labels import find_wrong_labels
+
+METHOD = "sp-crossfit"
+COLUMNS = ["path", "label", "prediction", "flagged", "chance_wrong", "subject"]
+MOST_SHOWN, FEWEST_SHOWN = 600, 24
+FAR_YEARS = 10
+
+
+def audit(
+    data: Path | str,
+    recipe: Path | str,
+    out: Path | str,
+    *,
+    weights: Path | str | None = None,
+    seed: int = 0,
+    label_noise: float = 0.0,
+    hardware: Hardware | None = None,
+    quiet: bool = False,
+) -> Json:
+    """Write suspects.csv and suspects.html in `out`, and return what audit.json there holds.
+
+    `label_noise` corrupts that share of the labels first, to show how many the audit finds.
+    """
+    options = Options(
+        str(data),
+        str(recipe),
+        (METHOD,),
+        str(weights) if weights else None,
+        seed=seed,
+        label_noise=label_noise,
+        validation=0,
+        hardware=hardware or Hardware(),
+    )
+    experiment = Experiment(options)
+    faces, fold = experiment.faces, experiment.fold(0)
+    with (
+        Progress(quiet) as progress,
+        training.begun(experiment, Path(out), 0, progress, scores_only=True) as run,
+    ):
+        training.carry_out([run], Workers(), progress)
+        predictions = run.schedule(METHOD, 0).paces[-1].folder.scores().age
+        wrong = find_wrong_labels(fold.labels, predictions)
+        flagged = wrong.chance > 0.5
+        order = np.lexsort((-np.abs(predictions - fold.labels), -wrong.chance))
+        columns: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]
+        columns += [faces.subjects, faces.labels] if label_noise else [faces.subjects]
+        names = [*COLUMNS, "true_label"][: len(columns)]
+        rows = ([column[row] for column in columns] for row in order)
+        write_csv(Path(out, "suspects.csv"), names, rows)
+
+        summary = {"faces": len(faces), "flagged": int(flagged.sum()), "wrong_share": wrong.share}
+        if label_noise:
+            summary |= _against_the_truth(flagged, fold, np.abs(fold.labels - faces.labels))
+        RunFolder(Path(out)).write_json("audit.json", summary)
+        shown = order[: int(np.clip(flagged.sum(), FEWEST_SHOWN, MOST_SHOWN))]
+        suspects = [
+            {name: column[row] for name, column in zip(names, columns, strict=True)}
+            | {"image": images.thumbnail(face)}
+            for row, face in zip(shown, faces.images(shown), strict=True)
+        ]
+        write_page(Path(out, "suspects.html"), "audit", data=data, suspects=suspects, **summary)
+        progress.say(_describe(summary) + f"\nWrote suspects.csv and suspects.html in {out}")
+    return summary
+
+
+def _against_the_truth(flagged: Mask, fold: Fold, offsets: np.ndarray) -> Json:
+    far = offsets > FAR_YEARS
+    return {
+        "far_labels_flagged": float(flagged[far].mean()) if far.any() else None,
+        "flags_corrupted": float(fold.corrupted[flagged].mean()) if flagged.any() else None,
+    }
+
+
+def _describe(summary: Json) -> str:
+    text = (
+        f"\n{summary['flagged']} of {summary['faces']} labels are likelier wrong than right. "
+        f"About {summary['wrong_share']:.0%} seem wrong in all, counting those too near to tell"
+    )
+    for name, words in (
+        ("far_labels_flagged", f"of the labels moved by over {FAR_YEARS} are flagged"),
+        ("flags_corrupted", "of the flagged labels had been moved"),
+    ):
+        if summary.get(name) is not None:
+            text += f"\n{summary[name]:.1%} {words}"
+    return text

@@ -1,0 +1,53 @@
+"""90% intervals, calibrated on people that a model never saw (split conformal prediction)."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from spdrf.scores import Scores, Values
+
+LEVEL = 0.9
+DEVIATIONS = NormalDist().inv_cdf((1 + LEVEL) / 2)
+FEWEST_FACES = 20
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """An interval's half-width is `base + slope * prediction`, but no less than `least`."""
+
+    base: float
+    slope: float
+    least: float
+    floor: float | None  # 0 where no label is negative.
+
+    def half_width(self, predictions: Values) -> Values:
+        return np.maximum(self.base + self.slope * predictions, self.least)
+
+
+def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibration | None:
+    """`weights` say how far each label is trusted. None if there are too few."""
+    if weights.sum() < FEWEST_FACES:
+        return None
+    predictions = predictions.astype(np.float64)
+    errors = np.abs(labels - predictions)
+    (spread, joint), _ = np.cov(predictions, errors, aweights=weights)
+    slope = joint / spread if spread > 0 else 0.0
+    mean_error = np.average(errors, weights=weights)
+    base = mean_error - slope * np.average(predictions, weights=weights)
+    least = max(mean_error / 4, 1e-12)
+    ratios = errors / Calibration(base, slope, least, None).half_width(predictions)
+    level = LEVEL * (1 + 1 / weights.sum())
+    factor = np.quantile(ratios, level, weights=weights, method="inverted_cdf")
+    floor = 0.0 if labels.min() >= 0 and predictions.min() >= 0 else None
+    return Calibration(float(factor * base), float(factor * slope), float(factor * least), floor)
+
+
+def bounds(scores: Scores, calibration: Calibration | None) -> tuple[Values, Values]:
+    """Uncalibrated, the forest's own spread stands in. It is too narrow once the net overfits."""
+    if not calibration:
+        half = DEVIATIONS * np.sqrt(scores.variance)
+        return scores.age - half, scores.age + half
+    half = calibration.half_width(scores.age)
+    floor = -np.inf if calibration.floor is None else np.minimum(calibration.floor, scores.age)
+    return np.maximum(scores.age - half, floor), scores.age + half

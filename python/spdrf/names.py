@@ -1,0 +1,35 @@
+"""The public data sets, each known by how it names its files."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+# Each matches the end of a path, and gives the age and, where it is known, the person.
+_PATTERNS = {
+    "FG-NET": r"(?P<subject>\d{3})A(?P<age>\d{2})[a-z]?\.\w+",
+    "Morph II": r"(?P<subject>\d{4,6})_\d{1,2}[MF](?P<age>\d{2})\.\w+",
+    "UTKFace": r"(?P<age>\d{1,3})_(\d?_){1,2}\d{15,18}[^\d/][^/]*",
+    "AgeDB": r"\d+_(?P<subject>[^/]+)_(?P<age>\d{1,3})_[mf]\.\w+",
+    "CACD": r"(?P<age>\d{1,3})_(?P<subject>[^/]*[^\W\d_][^/]*)_\d{4}\.\w+",
+    "AFAD": r"(?P<age>\d{1,3})/11[12]/(?P<subject>\d+)-\d+\.\w+",
+    "All-Age-Faces": r"(?P<subject>\d{5})A(?P<age>\d{2})\.\w+",
+}
+FILE_NAMES = {kind: re.compile(f"(?:.*/)?{end}", re.IGNORECASE) for kind, end in _PATTERNS.items()}
+NAMES_SAMPLED = 2000
+
+
+def likeliest_kind(paths: Sequence[str]) -> str | None:
+    sample = paths[:: len(paths) // NAMES_SAMPLED + 1]
+    votes = Counter(kind for kind, name in FILE_NAMES.items() for x in sample if name.fullmatch(x))
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def kind_of(paths: Sequence[str]) -> str | None:
+    """The data set that all of these are named after."""
+    kind = likeliest_kind(paths)
+    return kind if kind and all(map(FILE_NAMES[kind].fullmatch, paths)) else None
+
+
+def subject_in(path: str, kind: str | None) -> str:
+    match = FILE_NAMES[kind].fullmatch(path) if kind else None
+    return match.groupdict().get("subject", "") if match else ""

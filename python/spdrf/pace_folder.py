@@ -1,0 +1,128 @@
+"""The files of one solver run."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from spdrf.errors import SpdrfError
+from spdrf.files import checksum, replacing
+from spdrf.intervals import Calibration
+from spdrf.scores import Scores, Target
+from spdrf.selection import Selection
+from spdrf.solving import snapshots
+from spdrf.splits import Fold
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PaceFolder:
+    path: Path
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.h5"
+
+    def model_file(self, whole: bool) -> Path:
+        # Two names, so that nothing that expects a whole net loads a part of one in silence.
+        return self.path / ("model.caffemodel" if whole else "head.caffemodel")
+
+    @property
+    def model(self) -> Path:
+        return self.model_file(whole=not self.model_file(False).exists())
+
+    @property
+    def finished(self) -> bool:
+        return self._scores.exists()
+
+    @property
+    def _scores(self) -> Path:
+        return self.path / "scores.h5"
+
+    def part(self, number: int) -> "PaceFolder":
+        return PaceFolder(self.path / f"part-{number}")
+
+    def write_weights(
+        self, fold: Fold, target: Target, selection: Selection, ranked_by: Scores | None
+    ) -> None:
+        """`selection` is of the training samples; the file has a row for every face."""
+        training = fold.training
+        columns = {"weight": selection.weight.astype(np.float32), "capped": selection.capped}
+        if selection.repeats is not None:
+            columns["repeats"] = selection.repeats
+        with replacing(self.weights) as scratch, h5py.File(scratch, "w") as file:
+            for name, values in columns.items():
+                spread = np.zeros(len(training), values.dtype)
+                spread[training] = values
+                file[name] = spread
+            file["label"], file["given_label"] = target.of(fold.labels), fold.labels
+            file["training"], file["test"] = training, fold.test
+            if ranked_by:
+                file["log_likelihood"] = np.where(training, ranked_by.log_likelihood, np.nan)
+            file.attrs.update({"lambda": selection.threshold, "epsilon": selection.epsilon})
+
+    def column(self, name: str) -> NDArray[Any]:
+        """A dataset of weights.h5."""
+        with h5py.File(self.weights) as file:
+            return np.asarray(file[name] if name in file else _of_format_1(file, name))
+
+    def finish(self, scores: Scores, row: Json) -> None:
+        """Written last: this file is what marks the pace as finished."""
+        with replacing(self._scores) as scratch, h5py.File(scratch, "w", libver="v110") as file:
+            for name, values in vars(scores).items():
+                file.create_dataset(name, data=values, fletcher32=True, chunks=values.shape)
+            # As bytes, which HDF5 keeps under its checksum.
+            file.attrs["row"] = np.bytes_(json.dumps(row))
+            if self.model.exists():
+                file.attrs["model_crc"] = checksum(self.model)
+        self.remove_snapshots()
+
+    def remove_snapshots(self) -> None:
+        for snapshot in snapshots(self.path):
+            snapshot.unlink()
+
+    def reopen(self) -> None:
+        self._scores.unlink(missing_ok=True)
+
+    def model_is_damaged(self) -> bool:
+        with h5py.File(self._scores) as file:
+            stored = file.attrs.get("model_crc")
+        return stored is not None and self.model.exists() and stored != checksum(self.model)
+
+    def scores(self) -> Scores:
+        try:
+            with h5py.File(self._scores) as file:
+                # Format 1 has no `age`: its methods all predict the mean.
+                return Scores(*(file.get(field.name, file["mean"])[:] for field in fields(Scores)))
+        except (OSError, KeyError, RuntimeError) as error:
+            raise self._damaged() from error
+
+    def row(self) -> Json:
+        try:
+            with h5py.File(self._scores) as file:
+                return dict(json.loads(file.attrs["row"]))
+        except (OSError, KeyError, RuntimeError, ValueError) as error:
+            raise self._damaged() from error
+
+    def target(self) -> Target:
+        return Target(**self.row().get("target", {}))
+
+    def calibration(self) -> Calibration | None:
+        stored = self.row().get("calibration")
+        return Calibration(**stored) if stored else None
+
+    def _damaged(self) -> SpdrfError:
+        return SpdrfError(f"{self._scores} is damaged; the run's command makes it again")
+
+
+def _of_format_1(weights: h5py.File, name: str) -> NDArray[Any]:
+    """The datasets that weights.h5 did not have yet all follow from those that it had."""
+    training = weights["training"][:]
+    density = np.exp(weights["log_likelihood"][:]) if "log_likelihood" in weights else np.inf
+    capped = training & (density < weights.attrs["epsilon"])
+    return np.asarray({"capped": capped, "test": ~training, "given_label": weights["label"]}[name])

@@ -1,0 +1,161 @@
+"""Published figures, and every way in which a run departs from the experiment behind them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from spdrf import nets
+from spdrf.backend import Message, proto
+from spdrf.framing import Framing
+from spdrf.recipe import load_recipe, parse_prototxt
+from spdrf.reporting.reported_run import ReportedRun
+
+# Releases of one data set differ by a few images. Further off, it is another data set.
+SIZE_TOLERANCE = 0.02
+SOLVER_SCHEDULE = ("max_iter", "lr_policy", "stepsize", "gamma", "momentum")
+PACE_SCHEDULE = (
+    "pretrain_steps",
+    "last_pace_steps",
+    "first_share",
+    "share_step",
+    "pace_rate_share",
+)
+
+
+@dataclass(frozen=True)
+class Published:
+    method: str
+    mae: str
+    cs5: str = ""
+    source: str = "later papers' tables"
+    ours: tuple[str, ...] = ()  # Our methods that are the same.
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    data_set: str
+    images: int
+    protocol: str
+    folds: int
+    protocol_in_words: str
+    figures: list[Published]
+
+    def is_data_of(self, run: ReportedRun) -> bool:
+        near = abs(run.results["faces"] / self.images - 1) <= SIZE_TOLERANCE
+        return bool(near and run.results["data_set"] == self.data_set and run.outcomes)
+
+
+SP_DRFS = ("sp", "sp-capped")
+BENCHMARKS = [
+    Benchmark(
+        "Morph II", 55134, "random", 5, "five random 80/20 splits",
+        [
+            Published("SP-DRFs", "1.99", "92.78", "arXiv 1910.03244", SP_DRFS),
+            Published("DRFs", "2.17", "91.30", "later papers; CS: arXiv 1910.03244", ("drf",)),
+            Published("DEX", "3.25"),
+            Published("Mean-variance loss", "2.16"),
+            Published("MWR, pre-trained on IMDB-WIKI", "2.00", source="a leaderboard"),
+        ],
+    ),
+    Benchmark(
+        "FG-NET", 1002, "lopo", 82, "leave one person out",
+        [
+            Published("DRFs", "3.85", ours=("drf",)),
+            Published("DEX", "4.63"),
+            Published("Mean-variance loss", "4.1 or 2.68", source="later papers, which disagree"),
+            Published("MWR, pre-trained on IMDB-WIKI", "2.23", source="a leaderboard"),
+        ],
+    ),
+    Benchmark(
+        "UTKFace", 23708, "Paplham and Franc's", 0, "the splits of Paplham and Franc",
+        [
+            Published("Cross-entropy", "4.38", source="arXiv 2307.04570"),
+            Published("FaRL", "3.87", source="arXiv 2307.04570"),
+        ],
+    ),
+]  # fmt: skip
+
+
+def differences(run: ReportedRun, benchmark: Benchmark) -> list[str]:
+    found = _of_protocol(run, benchmark)
+    if benchmark.data_set == "UTKFace":
+        return [*found, "Their methods are not forests, and have other backbones and schedules."]
+    return found + _of_model(run) + _of_schedule(run)
+
+
+def _of_protocol(run: ReportedRun, benchmark: Benchmark) -> list[str]:
+    settings, found = run.settings, []
+    if run.results["faces"] != benchmark.images:
+        found.append(f"Data: {run.results['faces']} images; theirs has {benchmark.images}.")
+    if (settings["protocol"], settings["folds"]) != (benchmark.protocol, benchmark.folds):
+        found.append(
+            f"Protocol: {settings['protocol']}, with {settings['folds']} folds; theirs is "
+            f"{benchmark.protocol_in_words}."
+        )
+    elif benchmark.protocol == "random":
+        found.append("Protocol: the same, but our own random splits, not their lists.")
+    for method in run.outcomes:
+        if (done := len(run.folds(method))) < settings["folds"]:
+            found.append(f"Folds: {method} has finished only {done} of {settings['folds']}.")
+    if settings["label_noise"]:
+        found.append(f"Labels: {settings['label_noise']:.0%} of the training labels are random.")
+    if settings.get("validation"):
+        found.append(f"Training: {settings['validation']:.0%} of the people only validate.")
+    return found
+
+
+def _of_model(run: ReportedRun) -> list[str]:
+    weights, found = run.results["weights"] or "random", []
+    if "vgg_face" in weights.lower().replace("-", "_"):
+        found.append(f"Weights: {weights}, which by its name is VGG-FACE's, like theirs.")
+    else:
+        found.append(f"Weights: {weights}; theirs are VGG-FACE's, trained on faces.")
+    if frozen := run.results.get("frozen_layers"):
+        found.append(
+            f"Fine-tuning: {frozen[0]} to {frozen[-1]} are frozen; they train every layer."
+        )
+    paper = load_recipe("vgg_face").net
+    ours, theirs = ([x.name for x in nets.layers_of(net, *nets.FILLED)] for net in (run.net, paper))
+    if ours != theirs:
+        found.append(f"Net: its weighted layers are {', '.join(ours)}; theirs is VGG-16 to fc7.")
+    for kind, field in (
+        (nets.FACE_DATA, "face_param"),
+        (nets.FACE_DATA, "sample_param"),
+        (nets.ROUTING, "forest_param"),
+        (nets.LOSS, "capped_likelihood_param"),
+    ):
+        own, other = (getattr(nets.layers_of(net, kind)[0], field) for net in (run.net, paper))
+        skipped = ("mean_value", "scale", "source", "seed")
+        found += _of_fields(
+            kind, own, other, [x.name for x in own.DESCRIPTOR.fields if x.name not in skipped]
+        )
+    align = "unrecorded"
+    if (run.folder.path / "framing.json").exists():
+        align = Framing(**run.folder.read_json("framing.json")).align
+    return [*found, f"Alignment: {align}, to our own template; theirs is by MTCNN."]
+
+
+def _of_schedule(run: ReportedRun) -> list[str]:
+    paper = load_recipe("vgg_face")
+    solver = parse_prototxt(run.folder.path / "recipe/solver.prototxt", proto.SolverParameter())
+    return [
+        *_of_fields("Solver", solver, paper.solver, SOLVER_SCHEDULE),
+        *_of_fields("Paces", run.pace_settings, paper.pace, PACE_SCHEDULE),
+        "Loss: as in the paper, where the authors' released code minimises squared error. So our "
+        "rate is our own, as are the leaves' variance floor and epsilon, which the paper omits.",
+        "Checkpoint: never chosen on test faces; the authors' Caffe scripts report the best there.",
+    ]
+
+
+def _of_fields(title: str, ours: Message, theirs: Message, fields: Sequence[str]) -> list[str]:
+    def shown(message: Message, name: str) -> str:
+        value, choices = getattr(message, name), message.DESCRIPTOR.fields_by_name[name].enum_type
+        if choices:
+            return str(choices.values_by_number[value].name)
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    changes = [
+        f"{name} {shown(ours, name)}, not {shown(theirs, name)}"
+        for name in fields
+        if getattr(ours, name) != getattr(theirs, name)
+    ]
+    return [f"{title}, against the paper's recipe: {'; '.join(changes)}."] if changes else []

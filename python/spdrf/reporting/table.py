@@ -1,0 +1,111 @@
+"""The table of all methods of all runs, for the page, CSV and LaTeX."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from spdrf.files import write_csv, write_text
+from spdrf.pace_folder import Json
+from spdrf.reporting.reported_run import ReportedRun
+
+WITH_INTERVALS = ("mae", "cs5", "mae_minus_drf")
+PLAIN = ("n", "fair", "coverage", "interval_width", "validation_mae")
+HEADINGS = ["Method", "Folds", "Images", "MAE", "CS(5), %", "MAE - drf", "FAIR", "Coverage, %"]
+LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum",
+               "<": "textless", ">": "textgreater", "|": "textbar"}  # fmt: skip
+
+
+def rows_of(runs: Sequence[ReportedRun]) -> list[Json]:
+    rows = []
+    for run in runs:
+        for method in run.methods:
+            result = run.results["methods"][method]
+            row = {"run": run.name, "method": method, "folds": len(result["folds"])}
+            row |= {name: run.settings[name] for name in ("protocol", "seed", "label_noise")}
+            for name in WITH_INTERVALS:
+                low, high = result.get(f"{name}_interval") or (None, None)
+                row |= {name: result.get(name), f"{name}_low": low, f"{name}_high": high}
+            rows.append(row | {name: result.get(name) for name in PLAIN})
+    return rows
+
+
+def as_text(rows: Sequence[Json]) -> tuple[list[str], list[list[str]]]:
+    """Headings and cells. The run and the validation error show only where they say something."""
+    several = len({row["run"] for row in rows}) > 1
+    validated = any(row["validation_mae"] is not None for row in rows)
+    cells = [
+        [row["run"]] * several
+        + [row["method"], str(row["folds"]), str(row["n"])]
+        + [_with_interval(row, "mae", _digits(row)), _with_interval(row, "cs5", ".1f")]
+        + [_with_interval(row, "mae_minus_drf", "+" + _digits(row))]
+        + [_number(row["fair"], ".2f"), _number(row["coverage"], ".1f")]
+        + [_number(row["validation_mae"], _digits(row))] * validated
+        for row in rows
+    ]
+    return ["Run"] * several + HEADINGS + ["Validation MAE"] * validated, cells
+
+
+def over_seeds(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
+    """The runs, grouped where they differ by nothing but their seed."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[alike(run, but=("seed",))].append(run)
+    return list(groups.values())
+
+
+def alike(run: ReportedRun, but: Sequence[str]) -> str:
+    # Synthetic faces are drawn from the seed.
+    ignored = {"format", *but, *["data"] * (run.results["data"] == "synthetic")}
+    return repr(sorted(x for x in run.settings.items() if x[0] not in ignored and x[1] is not None))
+
+
+def maes_by_method(runs: Sequence[ReportedRun]) -> dict[str, list[float]]:
+    maes = defaultdict(list)
+    for run in runs:
+        for method in run.outcomes:
+            maes[method].append(run.results["methods"][method]["mae"])
+    return maes
+
+
+def seed_rows(runs: Sequence[ReportedRun]) -> list[list[str]]:
+    return [
+        [", ".join(run.name for run in group), method, str(len(maes)),
+         f"{np.mean(maes):.3g} ± {np.std(maes, ddof=1):.2g}"]
+        for group in over_seeds(runs)
+        for method, maes in maes_by_method(group).items()
+        if len(maes) > 1
+    ]  # fmt: skip
+
+
+def write_tables(rows: Sequence[Json], folder: Path) -> None:
+    write_csv(folder / "table.csv", list(rows[0]) if rows else [], (row.values() for row in rows))
+    headings, cells = as_text(rows)
+    names = headings.index("Folds")
+    lines = [" & ".join(map(_latex, row)) + r" \\" for row in (headings, *cells)]
+    start = r"\begin{tabular}{" + "l" * names + "r" * (len(headings) - names) + "}"
+    whole = [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
+    write_text(folder / "table.tex", "\n".join(whole))
+
+
+def _digits(row: Json) -> str:
+    return ".2f" if (row["mae"] or row["validation_mae"] or 1) >= 1 else ".3g"
+
+
+def _number(value: float | None, pattern: str) -> str:
+    return "" if value is None else format(value, pattern)
+
+
+def _with_interval(row: Json, name: str, pattern: str) -> str:
+    value, low, high = (_number(row[name + end], pattern) for end in ("", "_low", "_high"))
+    return f"{value} [{low}, {high}]" if low else value
+
+
+def _latex(text: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        return rf"\{LATEX_WORDS[match[0]]}{{}}" if match[0] in LATEX_WORDS else "\\" + match[0]
+
+    # After a row's end, LaTeX would read a leading [ or * as an argument.
+    return "{}" * text.startswith(("[", "*")) + re.sub(r"[\\~^<>|&%$#_{}]", escape, text)

@@ -1,0 +1,82 @@
+"""What a model says of each face, and the scale on which it says it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.floating]
+
+# Keeps the root's slope finite at the least label. For ages this is about a year.
+ROOT_MARGIN_STDS = 1 / 15
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`age` is the method's prediction; the others describe the forest's distribution.
+
+    Without a forest, `mean` is `age` and the rest are NaN.
+    """
+
+    mean: Values
+    variance: Values
+    entropy: Values
+    log_likelihood: Values
+    age: Values
+
+
+def averaged(parts: Sequence[Scores]) -> Scores:
+    """The scores of an even mixture."""
+    means = np.array([part.mean for part in parts])
+    with np.errstate(invalid="ignore"):
+        log_total = np.logaddexp.reduce([part.log_likelihood for part in parts])
+    return Scores(
+        means.mean(0),
+        np.mean([part.variance for part in parts], 0) + means.var(0),
+        np.mean([part.entropy for part in parts], 0),
+        log_total - np.log(len(parts), dtype=np.float32),
+        np.mean([part.age for part in parts], 0),
+    )
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a net is trained on: (label - origin) / unit, or the square root of that."""
+
+    origin: float = 0.0
+    unit: float = 1.0
+    root: bool = False
+
+    @staticmethod
+    def square_root(labels: Values) -> "Target":
+        spread = float(labels.std()) or 1.0
+        return Target(float(labels.min()) - ROOT_MARGIN_STDS * spread, spread, root=True)
+
+    @staticmethod
+    def standardised(labels: Values) -> "Target":
+        return Target(float(np.median(labels)), float(labels.std()) or 1.0)
+
+    def of(self, labels: Values) -> Values:
+        shifted = (labels - self.origin) / self.unit
+        return np.sqrt(np.maximum(shifted, 0)) if self.root else shifted
+
+    def label(self, targets: Values) -> Values:
+        return (np.maximum(targets, 0) ** 2 if self.root else targets) * self.unit + self.origin
+
+    def stretch(self, targets: Values) -> Values:
+        """Years for each unit of the target, at these targets."""
+        slope = 2 * np.maximum(targets, 1e-3) if self.root else np.ones_like(targets)
+        return slope * self.unit
+
+    def in_labels(self, scores: Scores, targets: Values) -> Scores:
+        """The scores of a net that was given `targets`. A root's spread is right to first order."""
+        stretch = self.stretch(scores.mean)
+        skew = np.nan_to_num(scores.variance) * self.unit if self.root else 0
+        return Scores(
+            self.label(scores.mean) + skew,
+            scores.variance * stretch**2,
+            scores.entropy + np.log(stretch),
+            scores.log_likelihood - np.log(self.stretch(targets), dtype=np.float32),
+            self.label(scores.age),
+        )

@@ -1,0 +1,201 @@
+"""`spdrf train`: every method on every fold of a data set, then the results and the report."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spdrf import briefing, reporting, synthetic
+from spdrf.backend import Hardware
+from spdrf.errors import SpdrfError
+from spdrf.experiment import Experiment, Options
+from spdrf.files import require_space, write_text
+from spdrf.jobs import Job, Workers, spread
+from spdrf.methods import PAPERS, pretrainer
+from spdrf.pace_folder import Json
+from spdrf.paces import reopen_if_damaged
+from spdrf.preparation import framing_of
+from spdrf.progress import Progress
+from spdrf.results import describe_results, write_results
+from spdrf.run_folder import RunFolder
+from spdrf.schedule import Schedule
+
+
+def train(
+    data: Path | str | None = None,
+    recipe: Path | str | None = None,
+    out: Path | str | None = None,
+    *,
+    weights: Path | str | None = None,
+    methods: Sequence[str] | str = PAPERS,
+    protocol: str | None = None,
+    folds: int | None = None,
+    fold: int | None = None,
+    test_data: Path | str | None = None,
+    validation: float | None = None,
+    seed: int | Sequence[int] = 0,
+    label_noise: float | None = None,
+    hardware: Hardware | None = None,
+    jobs: int = 1,
+    gpus: Sequence[int] = (),
+    scheduler: str | None = None,
+    report: bool = True,
+    quiet: bool = False,
+) -> Json:
+    """Train and test, or resume doing so, and return what results.json holds.
+
+    The arguments are the options of `spdrf train`. Several seeds make a run each, in
+    `out`/seed-N, and the result then has each one's under "seeds".
+    """
+    if data is not None and recipe is None:
+        raise SpdrfError(
+            "choose a --recipe for your data: vgg16_frozen suits a CPU, vgg_face a GPU"
+        )
+    if test_data is not None and (data is None or protocol or folds):
+        raise SpdrfError("--test-data needs --data, and takes the place of --protocol and --folds")
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",")]
+    if label_noise is None:
+        label_noise = synthetic.MISLABELLED_SHARE if data is None else 0.0
+    if protocol is None and folds is None and fold is None:
+        fold = 0
+    hardware = hardware or Hardware()
+    workers = Workers(jobs, scheduler, gpus)
+    options = Options(
+        data=None if data is None else str(data),
+        recipe=str(recipe or "demo"),
+        methods=tuple(dict.fromkeys(methods)),
+        weights=str(weights) if weights else None,
+        test_data=None if test_data is None else str(test_data),
+        protocol="given" if test_data else protocol or "subject",
+        folds=folds,
+        label_noise=label_noise,
+        validation=validation,
+        hardware=replace(hardware, gpu=gpus[0]) if gpus else hardware,
+    )
+    # JSON cannot hold NumPy's numbers.
+    seeds = list(dict.fromkeys(map(operator.index, seed if isinstance(seed, Sequence) else [seed])))
+    if len(seeds) != 1 and not (seeds and out):
+        raise SpdrfError("give one seed, or several and an --out")
+
+    with Progress(quiet) as progress, ExitStack() as held:
+        runs = []
+        for each in seeds:
+            folder = out and (Path(out, f"seed-{each}") if len(seeds) > 1 else Path(out))
+            experiment = Experiment(replace(options, seed=each))
+            runs.append(held.enter_context(begun(experiment, folder or None, fold, progress)))
+        carry_out(runs, workers, progress)
+        results = [_conclude(run, report, progress) for run in runs]
+        if len(runs) == 1:
+            return results[0]
+        if report and out:
+            progress.say(f"Wrote {reporting.report([run.folder.path for run in runs], Path(out))}")
+        return {"seeds": dict(zip(seeds, results, strict=True))}
+
+
+@dataclass(frozen=True)
+class Run:
+    experiment: Experiment
+    folder: RunFolder
+    folds: Sequence[int]
+    scores_only: bool  # Stop before each method's last pace, the one that trains its model.
+
+    def schedule(self, method: str, fold: int) -> Schedule:
+        whole = self.experiment.schedule(self.folder, method, fold)
+        return replace(whole, paces=whole.paces[:-1]) if self.scores_only else whole
+
+    def schedules(self) -> Iterator[Schedule]:
+        """Made as they are needed, since each holds a few values for every face."""
+        for fold, method in itertools.product(self.folds, self.experiment.methods):
+            yield self.schedule(method, fold)
+
+
+@contextmanager
+def begun(
+    experiment: Experiment,
+    out: Path | None,
+    fold: int | None,
+    progress: Progress,
+    scores_only: bool = False,
+) -> Iterator[Run]:
+    """Check what can be checked, claim the folder, and say what is to come."""
+    folds = range(len(experiment.held_out)) if fold is None else [experiment.fold(fold).number]
+    folder = RunFolder(out) if out else _default_folder(experiment)
+    run = Run(experiment, folder, folds, scores_only)
+    with folder.claimed(experiment.settings(), list(experiment.methods.values())):
+        write_text(folder.net, str(experiment.learner.net))
+        write_text(folder.path / "framing.json", framing_of(experiment.faces).to_json())
+        for name, file in experiment.recipe.files.items():
+            kept = file.name if name == "net" else f"{name}.prototxt"
+            write_text(folder.path / "recipe" / kept, file.read_text(encoding="utf-8-sig"))
+        progress.say(briefing.describe_data(experiment))
+        progress.say(briefing.describe_net(experiment))
+        for schedule in run.schedules():
+            reopen_if_damaged(schedule)
+        work = briefing.Workload.of(experiment, run.schedules())
+        progress.say(
+            f"Run: {len(folds)} of {len(experiment.held_out)} folds by protocol "
+            f"{experiment.options.protocol}, {work.steps} solver steps to go, in {folder.path}"
+        )
+        if work.steps:
+            require_space(folder.path, work.size, "the run")
+            training, caching = briefing.rehearse(experiment, work)
+            progress.say(
+                f"Estimate: {work.size / 1e9:.2g} GB, and {briefing.duration(training)} in one job"
+                + (f", after {briefing.duration(caching)} if the cache is new" if caching else "")
+            )
+            if experiment.learner.constant:
+                experiment.learner.save_constant_layers(folder.constant_layers)
+            if experiment.learner.trunk_is_constant:
+                experiment.learner.warm_cache()  # Before the clock starts, and on every core.
+        yield run
+
+
+def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None:
+    progress.begin(sum(schedule.steps_left for run in runs for schedule in run.schedules()))
+    if workers.in_process:
+        for run in runs:
+            for schedule in run.schedules():
+                run.experiment.carry_out(run.folder, schedule, progress)
+        return
+
+    needs: dict[Job, Job | None] = {}
+    pending: dict[Job, tuple[Run, int]] = {}
+    for run in runs:
+        options, path = run.experiment.portable_options(), run.folder.path.absolute()
+        for schedule in run.schedules():
+            if not schedule.paces[-1].folder.finished:
+                job = Job(options, path, schedule.method.name, schedule.fold.number)
+                needed = replace(job, method=pretrainer(schedule.method))
+                needs[job] = None if needed == job else needed
+                pending[job] = run, schedule.steps_left
+
+    def show(job: Job) -> None:
+        run, steps = pending[job]
+        progress.advance(steps)
+        for pace in run.schedule(job.method, job.fold).paces:
+            progress.show(job.fold, job.method, pace.folder.row())
+
+    spread(needs, workers, show)
+
+
+def _conclude(run: Run, report: bool, progress: Progress) -> Json:
+    with run.folder.writing_summaries():
+        results = write_results(run.folder, run.experiment)
+        progress.say(describe_results(results))
+        if report:
+            reporting.report([run.folder.path], run.folder.path)
+    written = "report.html, " * report + "results.json and predictions.csv"
+    progress.say(f"Wrote {written} in {run.folder.path}")
+    return results
+
+
+def _default_folder(experiment: Experiment) -> RunFolder:
+    """runs/RECIPE, or runs/RECIPE-2 and so on if that holds another run."""
+    name = experiment.recipe.folder.resolve().name
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    folders = (RunFolder(Path("runs", name)) for name in names)
+    settings, methods = experiment.settings(), list(experiment.methods.values())
+    return next(folder for folder in folders if not folder.conflict(settings, methods))
