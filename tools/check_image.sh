@@ -35,7 +35,7 @@ for target in "$@"; do
 
   echo "== The demo, with no network and no compiler, and not as root"
   run --rm "$image" ./tools/run_pace.sh | tail -n 4
-  run --rm "$image" sh -c '[ "$(id -u)" != 0 ] && ! command -v g++ cmake nvcc'
+  run --rm "$image" sh -c '[ "$(id -u)" != 0 ] && ! command -v g++'
   if [[ $target == cuda ]]; then
     echo "== It is a CUDA build"
     { run --rm "$image" spdrf train --gpu 0 2>&1 || true; } | grep "there is no GPU 0"

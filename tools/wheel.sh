@@ -16,7 +16,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 pip wheel --quiet --no-deps --no-build-isolation --wheel-dir "$scratch/plain" . \
   "-Cbuild-dir=$SPDRF_BUILD" "-Ccmake.define.SPDRF_CUDA=$SPDRF_CUDA" -Cinstall.strip=true
-auditwheel repair --exclude 'libcu[bdr][lan][arn]*' --wheel-dir "$scratch/repaired" \
+auditwheel repair --exclude 'libcublas*' --exclude 'libcudart*' --exclude 'libcudnn*' \
+  --exclude 'libcurand*' --wheel-dir "$scratch/repaired" \
   "$scratch"/plain/*.whl 2>"$scratch/log" || { cat "$scratch/log" >&2; exit 1; }
 
 wheel unpack --dest "$scratch/unpacked" "$scratch"/repaired/*.whl >/dev/null
@@ -25,7 +26,8 @@ licences=$(echo ./*.dist-info)/licenses
 cp caffe/LICENSE "$licences/caffe"
 for library in spdrf_caffe.libs/* libxsmm.a; do
   name=$(basename "$library" | sed -E 's/-[0-9a-f]{8}//') # auditwheel adds a hash.
-  package=$(dpkg-query -S "*/$name" 2>/dev/null | head -n 1 | cut -d: -f1) || [[ $name == *.a ]]
+  package=$(dpkg-query -S "*/$name" 2>/dev/null | grep -vm1 -e -cross: | cut -d: -f1) ||
+    [[ $name == *.a ]]
   [[ -z $package ]] || cp "/usr/share/doc/$package/copyright" "$licences/$package"
 done
 mkdir -p "$out"
