@@ -11,6 +11,7 @@
 #include "caffe/sgd_solvers.hpp"
 #include "caffe/util/rng.hpp"
 #include "caffe/util/upgrade_proto.hpp"
+#include "engine/cpu/threads.hpp"
 #include "engine/shadows.hpp"
 #include "pycaffe/model_files.hpp"
 #include "support/resumable.hpp"
@@ -188,6 +189,7 @@ void AddSpdrfBindings() {
   bp::def("filter_net", &FilterNet);
   bp::def("collect_outputs", &CollectOutputs);
   bp::def("gpu_count", &GpuCount);
+  bp::def("set_parts", &SetParts);
   bp::def("thread_count", +[] { return omp_get_max_threads(); });
   bp::def("set_thread_count", +[](int count) { omp_set_num_threads(count); });
   bp::def("synchronize", &Synchronize);

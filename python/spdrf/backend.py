@@ -40,6 +40,7 @@ class Hardware:
     precision: str | None = None
 
     def activate(self) -> None:
+        set_parts(0)
         if self.gpu is None:
             caffe.set_mode_cpu()
             return
@@ -86,6 +87,11 @@ def thread_count() -> int:
 
 def set_thread_count(count: int) -> None:
     _caffe.set_thread_count(count)
+
+
+def set_parts(parts: int) -> None:
+    """Split sums into this many parts, whatever the threads. 0 follows the threads again."""
+    _caffe.set_parts(parts)
 
 
 def synchronize() -> None:

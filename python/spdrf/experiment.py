@@ -150,6 +150,7 @@ class Experiment:
 
     def carry_out(self, run: RunFolder, schedule: Schedule, progress: Progress) -> None:
         backend.log_to(run.path / "caffe.log")
+        backend.set_parts(run.settings()["parts"])
         PaceLoop(
             self.learner_of(schedule.method), self.recipe.pace, run, schedule, progress
         ).finish()

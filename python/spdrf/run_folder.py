@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from spdrf import methods
+from spdrf import backend, methods
 from spdrf.backend import Message
 from spdrf.errors import SpdrfError
 from spdrf.files import locked, remove_scratch, write_text
@@ -107,11 +107,14 @@ class RunFolder:
                     raise SpdrfError(
                         f"cannot use {self.path}: {conflict}. Choose another --out, or remove it"
                     )
-                if (self.path / "settings.json").exists() and self.changes(settings, wanted):
+                stored = self.settings() if (self.path / "settings.json").exists() else {}
+                if stored and self.changes(settings, wanted):
                     with self._alone(self.path):
                         pass
                 held.enter_context(locked(self.path / ".lock", fcntl.LOCK_SH))
-                self.write_json("settings.json", {"format": FORMAT} | settings)
+                # Every process that joins or resumes the run then rounds as this one does.
+                parts = stored.get("parts") or max(backend.thread_count(), 2)
+                self.write_json("settings.json", {"format": FORMAT, "parts": parts} | settings)
                 for method in wanted:
                     write_text(self.path / method.name / "method.prototxt", str(method))
             yield

@@ -153,6 +153,7 @@ def test_a_full_disk_is_named_and_loses_nothing(spdrf, recipe, faces, monkeypatc
 
 
 def test_local_jobs_and_a_job_array_give_the_serial_results(spdrf, recipe, faces):
+    spdrf(*arguments(faces, recipe, "--folds", 4, "--fold", 2))
     array = [
         subprocess.Popen(
             [
@@ -166,7 +167,7 @@ def test_local_jobs_and_a_job_array_give_the_serial_results(spdrf, recipe, faces
         for fold in (0, 1)
     ]
     assert [process.wait() for process in array] == [0, 0]
-    assert {row["fold"] for row in predictions("run")} == {"0", "1"}
+    assert {row["fold"] for row in predictions("run")} == {"0", "1", "2"}
     spdrf(*arguments(faces, recipe, "--folds", 4, "--jobs", 2))
     assert_as_unbroken(faces, recipe, folds=4)
 
@@ -184,6 +185,19 @@ def test_workers_stop_with_their_parent(spdrf, recipe, faces, number):
     assert not Path("run/sp-crossfit/fold-1/pace-03").exists()
     spdrf(*command)
     assert_as_unbroken(faces, recipe, folds=2)
+
+
+def test_a_runs_numbers_do_not_depend_on_threads(spdrf, recipe, faces):
+    edit(recipe / "net.prototxt", 'name: "relu2" type: "ReLU"', 'name: "mvn" type: "MVN"')
+    edit(recipe / "net.prototxt", 'bottom: "conv2" top: "conv2"', 'bottom: "conv2" top: "mvn"')
+    edit(recipe / "net.prototxt", 'bottom: "conv2" top: "pool2"', 'bottom: "mvn" top: "pool2"')
+    spdrf(*arguments(faces, recipe, "--method", "drf", "--folds", 3, "--fold", 0))
+    for fold, threads in ((1, "1"), (2, "3")):
+        command = arguments(faces, recipe, "--method", "drf", "--folds", 3, "--fold", fold)
+        environment = os.environ | {"OMP_NUM_THREADS": threads}
+        subprocess.run([sys.executable, "-m", "spdrf", *command], env=environment, check=True)
+    train(faces.file, recipe, "whole", methods="drf", folds=3, quiet=True)
+    assert predictions("run") == predictions("whole")
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_serial_results(recipe, faces):

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "engine/buffer.hpp"
+#include "engine/cpu/threads.hpp"
 #include "engine/cpu/vector_code.hpp"
 #include "engine/kernels.hpp"
 
@@ -53,17 +54,17 @@ inline float* ScratchFor(Scratch use, size_t count) {
   return buffers[use].Reserve<float>(count);
 }
 
-// Each thread sums its own share of a gradient; the shares are then added in a fixed order.
-class ThreadSums {
+// Each part sums its own share of a gradient; the shares are then added in a fixed order.
+class PartSums {
  public:
-  ThreadSums(Scratch use, size_t count)
-      : threads_(omp_get_max_threads()), count_(count), sums_(ScratchFor(use, threads_ * count)) {
-    std::fill_n(sums_, threads_ * count, 0.f);
+  PartSums(Scratch use, size_t count)
+      : parts_(Parts()), count_(count), sums_(ScratchFor(use, parts_ * count)) {
+    std::fill_n(sums_, parts_ * count, 0.f);
   }
-  float* own() const { return sums_ + omp_get_thread_num() * count_; }
+  float* of(int part) const { return sums_ + part * count_; }
   float Total(size_t i) const {
     float total = 0;
-    for (int thread = 0; thread < threads_; ++thread) total += sums_[thread * count_ + i];
+    for (int part = 0; part < parts_; ++part) total += of(part)[i];
     return total;
   }
   void PutInto(GradientTarget target) const {
@@ -71,7 +72,7 @@ class ThreadSums {
   }
 
  private:
-  const int threads_;
+  const int parts_;
   const size_t count_;
   float* const sums_;
 };

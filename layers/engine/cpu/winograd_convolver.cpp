@@ -56,7 +56,7 @@ struct Geometry {
 
 struct Job {
   TiledImage source;
-  const ThreadSums* source_sums;  // Or null.
+  const PartSums* source_sums;  // Or null.
   // The convolution, unless `filters` is null.
   float* filters;
   const float* bias;
@@ -75,17 +75,17 @@ class Runner {
       : job_(job),
         geometry_(job.source.channels, job.result.channels),
         tiles_(tiles),
-        threads_(omp_get_max_threads()),
-        together_(geometry_.inputs * geometry_.outputs >= 256 * 256 || tiles < 24 * threads_),
-        teams_(together_ ? 1 : threads_),
-        strips_(together_ ? CeilDivide(threads_, geometry_.panels) : 1),
+        parts_(Parts()),
+        together_(geometry_.inputs * geometry_.outputs >= 256 * 256 || tiles < 24 * parts_),
+        teams_(together_ ? 1 : parts_),
+        strips_(together_ ? CeilDivide(parts_, geometry_.panels) : 1),
         batches_(teams_ * CeilDivide(tiles, teams_ * PreferredBatch())),
         batch_(CeilDivide(tiles, batches_)),
         patches_(Spaced(batch_, geometry_.inputs, true)),
         strip_(Spaced(CeilDivide(batch_, strips_), geometry_.width, false)),
         diffs_(Spaced(batch_, geometry_.width, false)),
         patch_memory_(ScratchFor(kTiles, teams_ * SizeOf(patches_))),
-        product_memory_(ScratchFor(kProducts, threads_ * SizeOf(diffs_))),
+        product_memory_(ScratchFor(kProducts, omp_get_max_threads() * SizeOf(diffs_))),
         sum_memory_(job.gradient.values ? ScratchFor(kFilterSums, teams_ * geometry_.size())
                                         : nullptr) {}
 
@@ -126,13 +126,13 @@ class Runner {
     // Even shares, so that no batch is empty.
     const int start = int64_t(tiles_) * batch / batches_;
     const Range tiles{start, int(int64_t(tiles_) * (batch + 1) / batches_ - start)};
-    const int readers = together_ ? threads_ : 1;
+    const int readers = together_ ? parts_ : 1;
     Share(readers, [&](int reader) {
       const Range own = Piece(tiles.count, CeilDivide(tiles.count, readers), reader);
       Vectors().read_patches(job_.source, {tiles.first + own.first, own.count},
                              {0, geometry_.inputs},
                              Placed(patches_, patch_memory_, team, own.first),
-                             job_.source_sums ? job_.source_sums->own() : nullptr);
+                             job_.source_sums ? job_.source_sums->of(team + reader) : nullptr);
     });
     float* const own_memory = product_memory_ + omp_get_thread_num() * SizeOf(diffs_);
     // The gradient first, since the result may overwrite result_diff.
@@ -185,7 +185,7 @@ class Runner {
 
   const Job job_;
   const Geometry geometry_;
-  const int tiles_, threads_;
+  const int tiles_, parts_;
   const bool together_;
   const int teams_;
   const int strips_;  // Parts of a panel's work, where there are more threads than panels.
@@ -237,7 +237,7 @@ void WinogradConvolver::Backward(const void* input, const float* weights, const 
   if (weight_gradient.values && !weight_gradient.add) {
     std::fill_n(weight_gradient.values, 9 * size_t(geometry.inputs) * geometry.outputs, 0.f);
   }
-  const ThreadSums bias_sums(kBiasSums, geometry.inputs);
+  const PartSums bias_sums(kBiasSums, geometry.inputs);
   const Job job{TiledOutput(shape_, output_diff, &gates_),
                 &bias_sums,
                 filters,

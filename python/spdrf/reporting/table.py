@@ -58,7 +58,7 @@ def over_seeds(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
 
 def alike(run: ReportedRun, but: Sequence[str]) -> str:
     # Synthetic faces are drawn from the seed.
-    ignored = {"format", *but, *["data"] * (run.results["data"] == "synthetic")}
+    ignored = {"format", "parts", *but, *["data"] * (run.results["data"] == "synthetic")}
     return repr(sorted(x for x in run.settings.items() if x[0] not in ignored and x[1] is not None))
 
 

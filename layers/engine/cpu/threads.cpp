@@ -1,13 +1,18 @@
-// OpenMP counts the cores that the process may run on, but not a container's quota of CPU time
-// (`docker run --cpus`). Threads beyond the quota would only wait for each other.
+#include "engine/cpu/threads.hpp"
+
 #include <omp.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
+namespace caffe {
 namespace {
 
+int chosen_parts = 0;
+
+// OpenMP counts the cores that the process may run on, but not a container's quota of CPU time
+// (`docker run --cpus`). Threads beyond the quota would only wait for each other.
 __attribute__((constructor)) void LimitThreadsToQuota() {
   long quota, period;  // Without a quota the file says "max", which does not parse.
   if (std::getenv("OMP_NUM_THREADS")) return;
@@ -17,3 +22,8 @@ __attribute__((constructor)) void LimitThreadsToQuota() {
 }
 
 }  // namespace
+
+int Parts() { return chosen_parts ? chosen_parts : std::max(omp_get_max_threads(), 2); }
+void SetParts(int parts) { chosen_parts = parts; }
+
+}  // namespace caffe
