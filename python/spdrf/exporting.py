@@ -48,16 +48,18 @@ def write_onnx(model: "Model", path: Path) -> None:
             graph, blobs[wanted], instance, forest[0], model.method.median
         )
     outputs = {"age": _over_views(graph, _in_labels(graph, age, model.target), views)}
-    if model.calibration:
-        outputs |= _calibrated(graph, outputs["age"], model.calibration)
-    elif variance:
+    age, half = outputs["age"], None
+    if fitted := model.calibration:
         half = graph(
-            "Mul", _deviation(graph, mean, variance, model.target, views), intervals.DEVIATIONS
+            "Max", graph("Add", graph("Mul", age, fitted.slope), fitted.base), fitted.least
         )
-        outputs |= {
-            "low": graph("Sub", outputs["age"], half),
-            "high": graph("Add", outputs["age"], half),
-        }
+    elif variance:
+        deviation = _deviation(graph, mean, variance, model.target, views)
+        half = graph("Mul", deviation, intervals.DEVIATIONS)
+    if half:
+        low = graph("Sub", age, half)
+        outputs["low"] = low if model.signed else graph("Max", low, graph("Min", age, 0.0))
+        outputs["high"] = graph("Add", age, half)
 
     shape: list[int | str] = ["N", model.face_size, model.face_size, 3]
     exported = graph.model("face", onnx.TensorProto.UINT8, shape, outputs, ["N"])
@@ -147,12 +149,3 @@ def _deviation(graph: Graph, mean: str, variance: str, target: Target, views: in
     apart = graph("Sub", graph("Reshape", centre, [views, -1]), _over_views(graph, centre, views))
     within = _over_views(graph, graph("Mul", variance, target.unit**2), views)
     return graph("Sqrt", graph("Add", within, _over_views(graph, graph("Pow", apart, 2.0), views)))
-
-
-def _calibrated(graph: Graph, age: str, calibration: intervals.Calibration) -> dict[str, str]:
-    line = graph("Add", graph("Mul", age, calibration.slope), calibration.base)
-    half = graph("Max", line, calibration.least)
-    low = graph("Sub", age, half)
-    if calibration.floor is not None:
-        low = graph("Max", low, graph("Min", age, calibration.floor))
-    return {"low": low, "high": graph("Add", age, half)}

@@ -19,7 +19,6 @@ class Calibration:
     base: float
     slope: float
     least: float
-    floor: float | None  # 0 where no label is negative.
 
     def half_width(self, predictions: Values) -> Values:
         return np.maximum(self.base + self.slope * predictions, self.least)
@@ -36,18 +35,17 @@ def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibrati
     mean_error = np.average(errors, weights=weights)
     base = mean_error - slope * np.average(predictions, weights=weights)
     least = max(mean_error / 4, 1e-12)
-    ratios = errors / Calibration(base, slope, least, None).half_width(predictions)
+    ratios = errors / Calibration(base, slope, least).half_width(predictions)
     level = LEVEL * (1 + 1 / weights.sum())
     factor = np.quantile(ratios, level, weights=weights, method="inverted_cdf")
-    floor = 0.0 if labels.min() >= 0 and predictions.min() >= 0 else None
-    return Calibration(float(factor * base), float(factor * slope), float(factor * least), floor)
+    return Calibration(float(factor * base), float(factor * slope), float(factor * least))
 
 
-def bounds(scores: Scores, calibration: Calibration | None) -> tuple[Values, Values]:
-    """Uncalibrated, the forest's own spread stands in. It is too narrow once the net overfits."""
-    if not calibration:
-        half = DEVIATIONS * np.sqrt(scores.variance)
-        return scores.age - half, scores.age + half
-    half = calibration.half_width(scores.age)
-    floor = -np.inf if calibration.floor is None else np.minimum(calibration.floor, scores.age)
+def bounds(scores: Scores, calibration: Calibration | None, signed: bool) -> tuple[Values, Values]:
+    """Uncalibrated, the forest's own spread stands in. It is too narrow once the net overfits.
+
+    Unless labels are `signed`, an interval stops at 0.
+    """
+    half = calibration.half_width(scores.age) if calibration else DEVIATIONS * scores.variance**0.5
+    floor = -np.inf if signed else np.minimum(scores.age, 0)
     return np.maximum(scores.age - half, floor), scores.age + half

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -44,7 +45,7 @@ def read_labels(data: bytes, name: str) -> tuple[list[Entry], dict[int, str]]:
     decimal_commas = delimiter != " " and any(
         "," in label and not THOUSANDS.fullmatch(label) for _, _, label, _ in rows
     )
-    entries, problems = [], {}
+    entries, problems, spellings = [], {}, {"": ""}
     for line, path, label, subject in rows:
         number = label.replace(",", ".") if delimiter != " " else label
         if not path:
@@ -56,7 +57,9 @@ def read_labels(data: bytes, name: str) -> tuple[list[Entry], dict[int, str]]:
                 f"{label!r} may be a fraction or thousands; use 1.234 or 1234 throughout"
             )
         else:
-            known = "" if subject.lower() in UNKNOWN_SUBJECTS else subject
+            # "Bob" and "bob." are one person, who must not be on both sides of a split.
+            person = unicodedata.normalize("NFKC", subject).casefold().rstrip(".")
+            known = "" if person in UNKNOWN_SUBJECTS else spellings.setdefault(person, subject)
             entries.append(Entry(line, path.replace("\\", "/"), float(number), known))
     return entries, problems
 

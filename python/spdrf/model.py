@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spdrf import backend, nets, scoring
+from spdrf import backend, intervals, nets, scoring
 from spdrf.backend import Hardware, Message, Net
 from spdrf.errors import SpdrfError
 from spdrf.faces import Face, write_faces
@@ -44,7 +44,11 @@ class Model:
         self._files = [pace.model]
         if pace.model != pace.model_file(whole=True):
             self._files.append(self._run.constant_layers)
-        self.target, self.calibration = pace.target(), pace.calibration()
+        self.target, self.calibration, self.signed = (
+            pace.target(),
+            pace.calibration(),
+            pace.signed(),
+        )
         self._hardware = hardware or Hardware()
         self.net = nets.with_head(read_net(self._run.net), self.method)
         self._hardware.configure(self.net)
@@ -70,6 +74,10 @@ class Model:
         """Of faces that are cut already, `face_size` pixels square, in BGR."""
         with tempfile.TemporaryDirectory() as scratch:
             return self._score(self._stored(faces, scratch), np.zeros(len(faces)))
+
+    def interval(self, scores: Scores) -> tuple[Values, Values]:
+        """The low and high ends of each face's 90% interval."""
+        return intervals.bounds(scores, self.calibration, self.signed)
 
     def density(self, face: Image, labels: Values) -> Values:
         """The forest's density for one face, at each of these labels."""

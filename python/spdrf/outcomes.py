@@ -31,7 +31,7 @@ class Outcome:
         for fold in folds:
             pace = run.outcome(method, fold)
             scores, rows = pace.scores(), np.flatnonzero(pace.column("test"))
-            bounds = intervals.bounds(scores, pace.calibration())
+            bounds = intervals.bounds(scores, pace.calibration(), pace.signed())
             spread = np.sqrt(scores.variance), scores.log_likelihood, *bounds
             columns = pace.column("given_label"), scores.age, *spread
             parts.append([rows, np.full(len(rows), fold), *(column[rows] for column in columns)])

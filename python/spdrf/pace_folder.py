@@ -116,6 +116,10 @@ class PaceFolder:
         stored = self.row().get("calibration")
         return Calibration(**stored) if stored else None
 
+    def signed(self) -> bool:
+        """Whether any training label is negative."""
+        return bool(self.column("given_label")[self.column("training")].min() < 0)
+
     def _damaged(self) -> SpdrfError:
         return SpdrfError(f"{self._scores} is damaged; the run's command makes it again")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from spdrf import images, intervals
+from spdrf import images
 from spdrf.cutting import CutPhoto, cut_photo, in_parallel
 from spdrf.errors import SpdrfError
 from spdrf.framing import EYE_TARGETS, Framing
@@ -76,7 +76,7 @@ def predictions(model: Model, photos: Paths, align: str) -> Iterator[Prediction]
         answers: Iterator[tuple[Image, float, float, float]] = iter(())
         if faces:
             scores = model.score_faces(faces)
-            low, high = intervals.bounds(scores, model.calibration)
+            low, high = model.interval(scores)
             answers = zip(faces, scores.age.tolist(), low.tolist(), high.tolist(), strict=True)
         for path, result in some:
             printable = path.encode(errors="replace").decode()

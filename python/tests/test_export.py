@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 from conftest import append, edit
 
-from spdrf import Model, intervals, train
+from spdrf import Model, train
 from spdrf.preparation import faces_of_size
 
 FILLED = 'weight_filler { type: "xavier" } bias_filler { type: "gaussian" std: 0.1 }'
@@ -39,7 +39,7 @@ def assert_onnx_agrees(model, data):
     faces = np.array(list(faces_of_size(data, model.face_size, model.framing).images()))
     session = onnxruntime.InferenceSession("model.onnx")
     scores = model.score(data)
-    expected = scores.age, *intervals.bounds(scores, model.calibration)
+    expected = scores.age, *model.interval(scores)
     assert scores.age.std() > 0.02
     for count in (1, len(faces)):
         outputs = session.run(["age", "low", "high"], {"face": faces[:count]})

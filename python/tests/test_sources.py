@@ -124,6 +124,11 @@ def test_any_text_gives_labels_or_a_message(text, name):
         assert all(path and label == label for path, label, _ in entries)
 
 
+def test_a_person_is_one_however_typed():
+    entries, _ = read("path,age,person\na.jpg,1,Bob\nb.jpg,2,bob.\nc.jpg,3,Bo\n")
+    assert [subject for _, _, subject in entries] == ["Bob", "Bob", "Bo"]
+
+
 def test_a_table_without_headings():
     assert read("a.jpg;31,5;p\nb.jpg;4;n/a\n") == ([("a.jpg", 31.5, "p"), ("b.jpg", 4, "")], {})
 

@@ -47,7 +47,7 @@ def test_calibrated_intervals_cover_young_and_old(seed, growth, unit):
     ages = random.uniform(1, 70, 8000) * unit
     labels = ages + (unit + growth * ages) * random.standard_t(4, 8000)
     calibration = intervals.calibrate(labels[:4000], ages[:4000], np.ones(4000))
-    low, high = intervals.bounds(Scores(*[ages] * 5), calibration)
+    low, high = intervals.bounds(Scores(*[ages] * 5), calibration, signed=True)
     inside = ((low <= labels) & (labels <= high))[4000:]
     for half in (ages[4000:] < 35 * unit, ages[4000:] >= 35 * unit):
         assert inside[half].mean() == pytest.approx(0.9, abs=0.04)

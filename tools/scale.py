@@ -1,0 +1,92 @@
+"""Times each stage of a run on generated files with Morph II's names, at several sizes.
+
+scale.py FOLDER [COUNT...]
+
+Each stage runs in a process of its own, so that its peak memory is its own.
+"""
+
+import multiprocessing
+import resource
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import spdrf
+from spdrf import images, selection, synthetic
+from spdrf.inventory import take_inventory
+from spdrf.run_folder import RunFolder
+from spdrf.wrong_labels import find_wrong_labels
+
+MORPH_IMAGES, IMAGES_A_PERSON, SIDE = 55134, 4, 36
+
+
+def generate(folder: Path, count: int) -> None:
+    drawn = [(images.jpeg(x.image), x.label) for x in synthetic.synthetic_faces(SIDE, 0)]
+    (folder / "Album2").mkdir(parents=True)
+    for row in range(count):
+        data, age = drawn[row % len(drawn)]
+        person, number = divmod(row, IMAGES_A_PERSON)
+        # Bytes after a JPEG's end keep these from counting as copies.
+        (folder / f"Album2/{person:06d}_{number}M{age:02.0f}.JPG").write_bytes(data + b"%d" % row)
+
+
+def prepare(folder: Path) -> None:
+    take_inventory(spdrf.prepare(folder / "Album2", folder / "faces.h5", "none", SIDE))
+
+
+def train(folder: Path) -> None:
+    spdrf.train(
+        folder / "faces.h5",
+        "demo",
+        folder / "run",
+        methods="drf,sp-capped",
+        protocol="random",
+        fold=0,
+        report=False,
+        quiet=True,
+    )
+
+
+def score(folder: Path) -> None:
+    spdrf.Model(folder / "run").score(folder / "faces.h5")
+
+
+def select(folder: Path) -> None:
+    pace = RunFolder(folder / "run").pace("drf", 0, 0)
+    scores = pace.scores()
+    epsilon = selection.epsilon_for_share(scores.log_likelihood, 0.02)
+    selection.select(scores.log_likelihood, 0.5, epsilon)
+    find_wrong_labels(pace.column("given_label").astype(np.float64), scores.age)
+
+
+def report(folder: Path) -> None:
+    spdrf.report(folder / "run")
+
+
+def measure(stage: Callable[[Path], None], folder: Path) -> str:
+    started = time.perf_counter()
+    stage(folder)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    return f"{time.perf_counter() - started:.3g} s, {peak_mb:.0f} MB"
+
+
+def main(parent: str, *counts: str) -> None:
+    stages = prepare, train, score, select, report
+    print("| Images |", " | ".join(stage.__name__ for stage in stages), "|")
+    for count in map(int, counts or (MORPH_IMAGES, 10 * MORPH_IMAGES)):
+        folder = Path(parent, f"scale-{count}")
+        generate(folder, count)
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+            cells = [pool.submit(measure, stage, folder).result() for stage in stages]
+        print(f"| {count:,} |", " | ".join(cells), "|", flush=True)
+        shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
