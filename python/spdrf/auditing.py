@@ -43,7 +43,7 @@ def audit(
         str(recipe),
         (METHOD,),
         str(weights) if weights else None,
-        seed=seed,
+        seed=int(seed),
         label_noise=label_noise,
         validation=0,
         hardware=hardware or Hardware(),

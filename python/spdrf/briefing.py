@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 
-from spdrf import frozen, nets, timing
+from spdrf import frozen, names, nets, timing
 from spdrf.backend import Message
 from spdrf.experiment import Experiment
 from spdrf.files import cache_folder
@@ -83,6 +83,8 @@ def duration(seconds: float) -> str:
 def describe_data(experiment: Experiment) -> str:
     options, faces = experiment.options, experiment.faces
     text = f"Data: {len(faces)} faces of {options.data}"
+    if kind := names.kind_of(faces.paths):
+        text += f", named as in {kind}"
     if options.data is None:
         text = f"Data: {len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
     elif options.test_data:

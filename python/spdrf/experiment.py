@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +12,12 @@ import numpy as np
 from spdrf import backend, methods, splits, synthetic
 from spdrf.backend import Hardware, Message
 from spdrf.errors import SpdrfError
+from spdrf.faces import Face, is_faces_file, read_faces, write_faces
 from spdrf.learner import Learner
 from spdrf.pace_folder import Json
 from spdrf.paces import PaceLoop
 from spdrf.preparation import DEFAULT_SIDE, faces_of_size, framing_of, joined
-from spdrf.pretrained import read_pretrained
+from spdrf.pretrained import Pretrained, read_pretrained
 from spdrf.progress import Progress
 from spdrf.recipe import load_recipe
 from spdrf.run_folder import RunFolder
@@ -57,13 +59,15 @@ class Experiment:
         options.hardware.activate()
         self.recipe = load_recipe(options.recipe)
         self.validation_share = options.validation
-        if options.validation is None:
+        if options.validation is None and options.protocol != "none":
             self.validation_share = self.recipe.pace.validation_share
         self.methods = self._methods_with_their_pretraining()
-        self._load_data()
-
         source = options.weights or self.recipe.default_weights
         pretrained = read_pretrained(source) if source else None
+        if options.data and not is_faces_file(Path(options.data)):
+            self._check_net_and_weights(pretrained)
+        self._load_data()
+
         self.weights_name = pretrained.name if pretrained else None
         self.weights_set_input = bool(pretrained and pretrained.mean)
         self._weights_digest = pretrained and pretrained.digest()
@@ -83,6 +87,14 @@ class Experiment:
             found[methods.pretrainer(method)] = self.recipe.method(methods.pretrainer(method))
             found[name] = method
         return found
+
+    def _check_net_and_weights(self, pretrained: Pretrained | None) -> None:
+        """On one blank face, since cutting the real ones can take hours."""
+        side = self.recipe.face_size or DEFAULT_SIDE
+        with tempfile.TemporaryDirectory() as scratch:
+            blank = Path(scratch, "faces.h5")
+            write_faces(blank, side, [Face(np.zeros((side, side, 3), np.uint8), 0)])
+            Learner(self.recipe, read_faces(blank), pretrained, self.options.hardware)
 
     def _load_data(self) -> None:
         options, side = self.options, self.recipe.face_size

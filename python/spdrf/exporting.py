@@ -16,6 +16,7 @@ from spdrf.scores import Target
 if TYPE_CHECKING:
     from spdrf.model import Model
 
+FORMAT = 1
 BISECTIONS = 24
 
 
@@ -65,7 +66,7 @@ def write_onnx(model: "Model", path: Path) -> None:
     exported = graph.model("face", onnx.TensorProto.UINT8, shape, outputs, ["N"])
     framing = model.framing.to_json() if model.framing else "null"
     about = {"method": model.method.name, "fold": str(model.fold), "framing": framing}
-    onnx.helper.set_model_props(exported, about | {"channels": "BGR"})
+    onnx.helper.set_model_props(exported, about | {"channels": "BGR", "format": str(FORMAT)})
     with replacing(path) as scratch:
         scratch.write_bytes(exported.SerializeToString())
 

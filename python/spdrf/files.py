@@ -70,6 +70,17 @@ def checksum(path: Path) -> int:
     return total
 
 
+def write_with_checksum(path: Path, write: Callable[[Path], object]) -> None:
+    with replacing(path) as scratch:
+        write(scratch)
+        write_text(path.with_suffix(".crc"), str(checksum(scratch)))
+
+
+def is_intact(path: Path) -> bool:
+    record = path.with_suffix(".crc")
+    return path.exists() and record.exists() and record.read_bytes() == b"%d" % checksum(path)
+
+
 @contextmanager
 def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
     """The system frees the lock when its process dies, however it dies."""
@@ -99,14 +110,10 @@ def cached(kind: str, key: object, write: Callable[[Path], object]) -> Path:
     """
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
     path = cache_folder() / kind / f"{name}.h5"
-    record = path.with_suffix(".crc")
     with locked(path.with_suffix(".lock")):
-        if path.exists() and record.exists():
-            if record.read_bytes() == b"%d" % checksum(path):
-                return path
-            log.warning(f"{path} is damaged, and is made again")
-        remove_scratch(path.parent, name)
-        with replacing(path) as scratch:
-            write(scratch)
-            write_text(record, str(checksum(scratch)))
+        if not is_intact(path):
+            if path.exists() and path.with_suffix(".crc").exists():
+                log.warning(f"{path} is damaged, and is made again")
+            remove_scratch(path.parent, name)
+            write_with_checksum(path, write)
     return path

@@ -15,6 +15,7 @@ Image = NDArray[np.uint8]  # height x width x 3, BGR
 # The last two cannot be decoded. They are here to be refused by name, and not passed over.
 SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif")
 MOST_PIXELS = 150_000_000
+MOST_PIXELS_BLURRED = 2_000_000  # Of a larger photograph, only the part around the face is.
 THUMBNAIL_SIDE = 80
 FGNET_POINTS, FGNET_EYES = 68, [31, 36]
 
@@ -64,16 +65,17 @@ def align(
     turn = (target[1] - target[0]) / (source[1] - source[0])
     shift = target[0] - turn * source[0]
     if abs(turn) < 0.75:
-        # warpAffine samples without averaging, so fine detail would alias. Blur only what it reads.
+        # warpAffine samples without averaging, so fine detail would alias.
         blur = min(0.4 / abs(turn), 50)
-        centre, reach = (side * (0.5 + 0.5j) - shift) / turn, 0.75 * side / abs(turn) + 8 * blur
-        left, top = (
-            int(np.clip(middle - reach, 0, size - 1))
-            for middle, size in ((centre.real, image.shape[1]), (centre.imag, image.shape[0]))
-        )
-        near = image[top : top + int(2 * reach) + 2, left : left + int(2 * reach) + 2]
-        image = np.asarray(cv2.GaussianBlur(near, (0, 0), blur), np.uint8)
-        shift += turn * complex(left, top)
+        if image[..., 0].size > MOST_PIXELS_BLURRED:
+            centre, reach = (side * (0.5 + 0.5j) - shift) / turn, 0.75 * side / abs(turn) + 8 * blur
+            left, top = (
+                int(np.clip(middle - reach, 0, size - 1))
+                for middle, size in ((centre.real, image.shape[1]), (centre.imag, image.shape[0]))
+            )
+            image = image[top : top + int(2 * reach) + 2, left : left + int(2 * reach) + 2]
+            shift += turn * complex(left, top)
+        image = np.asarray(cv2.GaussianBlur(image, (0, 0), blur), np.uint8)
     matrix = np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
     face = cv2.warpAffine(
         image, matrix, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE

@@ -1,6 +1,7 @@
 """Runs jobs, each one method on one fold, in other processes: local ones, or a Dask cluster's."""
 
 import functools
+import importlib.util
 import multiprocessing
 import os
 import signal
@@ -15,7 +16,6 @@ from pathlib import Path
 from spdrf import backend
 from spdrf.errors import SpdrfError
 from spdrf.experiment import Experiment, Options
-from spdrf.pace_folder import Json
 from spdrf.progress import Progress
 from spdrf.run_folder import RunFolder
 
@@ -27,6 +27,7 @@ _own_gpu: int | None = None
 @dataclass(frozen=True)
 class Job:
     options: Options
+    contents: str  # Tells apart runs whose files have the same names, in a worker that lives on.
     run: Path
     method: str
     fold: int
@@ -43,6 +44,8 @@ class Workers:
             raise SpdrfError("jobs must be at least 1")
         if self.scheduler and self.count > 1:
             raise SpdrfError("give --jobs or --scheduler, not both")
+        if self.scheduler and not importlib.util.find_spec("distributed"):
+            raise SpdrfError("--scheduler needs Dask: pip install distributed")
 
     @property
     def in_process(self) -> bool:
@@ -60,7 +63,7 @@ def spread(needs: dict[Job, Job | None], workers: Workers, on_done: Callable[[Jo
 
         def submit_after(done: Job | None) -> None:
             for job in followers.get(done, []):
-                running[executor.submit(work, job, RunFolder(job.run).settings())] = job
+                running[executor.submit(work, job)] = job
 
         submit_after(None)
         while running:
@@ -71,7 +74,7 @@ def spread(needs: dict[Job, Job | None], workers: Workers, on_done: Callable[[Jo
                 submit_after(job)
 
 
-def _work(job: Job, settings: Json) -> None:
+def _work(job: Job) -> None:
     run = RunFolder(job.run)
     options = job.options
     if _own_gpu is not None:
@@ -79,7 +82,7 @@ def _work(job: Job, settings: Json) -> None:
     with _one_at_a_time:
         if not run.net.exists():
             raise SpdrfError(f"a worker cannot see {job.run}; workers need a shared file system")
-        experiment = _load(options, repr((settings, run.methods().get(job.method))))
+        experiment = _load(options, job.contents)
         options.hardware.activate()
         if conflict := run.changes(experiment.settings(), [experiment.methods[job.method]]):
             raise SpdrfError(f"a worker sees another {', '.join(conflict)} than {job.run} has")
@@ -88,7 +91,6 @@ def _work(job: Job, settings: Json) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _load(options: Options, contents: str) -> Experiment:
-    """`contents` tells apart runs whose files have the same names, in a worker that lives on."""
     return Experiment(options)
 
 
@@ -127,10 +129,10 @@ def _start_worker(take_gpu: Callable[[], int | None], threads: int) -> None:
     threading.Thread(target=die_with_parent, daemon=True).start()
 
 
-def _work_until_stopped(job: Job, settings: Json) -> None:
+def _work_until_stopped(job: Job) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _work(job, settings)
+        _work(job)
     except KeyboardInterrupt:
         os._exit(1)  # Or the pool would start the job that it has queued.
     finally:
@@ -139,10 +141,8 @@ def _work_until_stopped(job: Job, settings: Json) -> None:
 
 @contextmanager
 def _cluster(address: str) -> Iterator[Executor]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError as error:
-        raise SpdrfError("--scheduler needs Dask: pip install distributed") from error
+    from distributed import Client, KilledWorker
+
     try:
         client = Client(address, set_as_default=False)
     except ValueError as error:

@@ -101,8 +101,7 @@ class Learner:
             backend.save_layers(self._model, self._layers(whole), scratch)
 
     def save_constant_layers(self, path: Path) -> None:
-        with replacing(path) as scratch:
-            backend.save_layers(self._model, self.constant, scratch)
+        backend.save_layers(self._model, self.constant, path)
 
     @property
     def trunk_is_constant(self) -> bool:

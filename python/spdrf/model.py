@@ -37,13 +37,15 @@ class Model:
         self.face_size: int = self._run.settings()["face_size"]
         self.method, self.fold = _choose(self._run, method, fold)
         pace = self._run.outcome(self.method, self.fold)
+        if not pace.model.exists():
+            raise SpdrfError(f"{pace.model} is gone; to train it again, remove {pace.path.parent}")
         if pace.model_is_damaged():
             raise SpdrfError(f"{pace.model} is damaged; the run's command trains it again")
         backend.log_to(os.devnull)
         self.caffemodel = pace.model
         self._files = [pace.model]
         if pace.model != pace.model_file(whole=True):
-            self._files.append(self._run.constant_layers)
+            self._files.append(self._run.constant_layers())
         self.target, self.calibration, self.signed = (
             pace.target(),
             pace.calibration(),

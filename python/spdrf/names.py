@@ -10,11 +10,12 @@ _PATTERNS = {
     "Morph II": r"(?P<subject>\d{4,6})_\d{1,2}[MF](?P<age>\d{2})\.\w+",
     "UTKFace": r"(?P<age>\d{1,3})_(\d?_){1,2}\d{15,18}[^\d/][^/]*",
     "AgeDB": r"\d+_(?P<subject>[^/]+)_(?P<age>\d{1,3})_[mf]\.\w+",
-    "CACD": r"(?P<age>\d{1,3})_(?P<subject>[^/]*[^\W\d_][^/]*)_\d{4}\.\w+",
+    "CACD": r"(?P<age>[1-9]\d)_(?P<subject>[^/]*[^\W\d_][^/]*)_0\d{3}\.\w+",
     "AFAD": r"(?P<age>\d{1,3})/11[12]/(?P<subject>\d+)-\d+\.\w+",
     "All-Age-Faces": r"(?P<subject>\d{5})A(?P<age>\d{2})\.\w+",
 }
 FILE_NAMES = {kind: re.compile(f"(?:.*/)?{end}", re.IGNORECASE) for kind, end in _PATTERNS.items()}
+UNMISTAKABLE = ("FG-NET", "Morph II", "UTKFace")
 NAMES_SAMPLED = 2000
 
 

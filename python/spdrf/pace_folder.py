@@ -1,6 +1,8 @@
 """The files of one solver run."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -68,7 +70,7 @@ class PaceFolder:
 
     def column(self, name: str) -> NDArray[Any]:
         """A dataset of weights.h5."""
-        with h5py.File(self.weights) as file:
+        with _reading(self.weights) as file:
             return np.asarray(file[name] if name in file else _of_format_1(file, name))
 
     def finish(self, scores: Scores, row: Json) -> None:
@@ -90,24 +92,18 @@ class PaceFolder:
         self._scores.unlink(missing_ok=True)
 
     def model_is_damaged(self) -> bool:
-        with h5py.File(self._scores) as file:
+        with _reading(self._scores) as file:
             stored = file.attrs.get("model_crc")
         return stored is not None and self.model.exists() and stored != checksum(self.model)
 
     def scores(self) -> Scores:
-        try:
-            with h5py.File(self._scores) as file:
-                # Format 1 has no `age`: its methods all predict the mean.
-                return Scores(*(file.get(field.name, file["mean"])[:] for field in fields(Scores)))
-        except (OSError, KeyError, RuntimeError) as error:
-            raise self._damaged() from error
+        with _reading(self._scores) as file:
+            # Format 1 has no `age`: its methods all predict the mean.
+            return Scores(*(file.get(field.name, file["mean"])[:] for field in fields(Scores)))
 
     def row(self) -> Json:
-        try:
-            with h5py.File(self._scores) as file:
-                return dict(json.loads(file.attrs["row"]))
-        except (OSError, KeyError, RuntimeError, ValueError) as error:
-            raise self._damaged() from error
+        with _reading(self._scores) as file:
+            return dict(json.loads(file.attrs["row"]))
 
     def target(self) -> Target:
         return Target(**self.row().get("target", {}))
@@ -120,8 +116,16 @@ class PaceFolder:
         """Whether any training label is negative."""
         return bool(self.column("given_label")[self.column("training")].min() < 0)
 
-    def _damaged(self) -> SpdrfError:
-        return SpdrfError(f"{self._scores} is damaged; the run's command makes it again")
+
+@contextmanager
+def _reading(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path) as file:
+            yield file
+    except PermissionError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError) as error:
+        raise SpdrfError(f"{path} is damaged; the run's command makes it again") from error
 
 
 def _of_format_1(weights: h5py.File, name: str) -> NDArray[Any]:

@@ -192,7 +192,7 @@ def reopen_if_damaged(schedule: Schedule) -> None:
     folders += [pace.folder.part(number) for pace in paces for number in range(len(pace.parts))]
     for folder in (folder for folder in folders if folder.finished):
         try:
-            folder.row(), folder.scores()
+            folder.row(), folder.scores(), folder.column("weight")
             if folder.model_is_damaged():
                 raise SpdrfError(f"{folder.model} is damaged")
         except SpdrfError:

@@ -18,7 +18,7 @@ from spdrf.sources import Source, find_photos
 DEFAULT_SIDE = 256
 LARGEST_SIDE = 1024
 # Raise this with any change to how faces are cut.
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 HOW_TO_SKIP = "`spdrf prepare --skip-bad` leaves them out"
 
 

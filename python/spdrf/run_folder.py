@@ -2,7 +2,7 @@
 
 import fcntl
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +10,14 @@ from pathlib import Path
 from spdrf import backend, methods
 from spdrf.backend import Message
 from spdrf.errors import SpdrfError
-from spdrf.files import locked, remove_scratch, write_text
+from spdrf.files import is_intact, locked, remove_scratch, write_text, write_with_checksum
 from spdrf.pace_folder import Json, PaceFolder
 from spdrf.pace_pb2 import Method, PaceParameter
 from spdrf.recipe import define_method, parse_prototxt
 from spdrf.solving import snapshots
 
 FORMAT = 2
+CONSTANT_LAYERS = "frozen.caffemodel"
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,20 @@ class RunFolder:
         """The whole net, with the preprocessing that its models were trained with."""
         return self.path / "net.prototxt"
 
-    @property
     def constant_layers(self) -> Path:
         """What each head.caffemodel lacks."""
-        return self.path / "frozen.caffemodel"
+        if not is_intact(self.path / CONSTANT_LAYERS):
+            raise SpdrfError(
+                f"{self.path / CONSTANT_LAYERS} is damaged or gone; the run's command restores it"
+            )
+        return self.path / CONSTANT_LAYERS
+
+    def keep_constant_layers(self, write: Callable[[Path], None]) -> None:
+        with self.writing_summaries():
+            write_with_checksum(self.path / CONSTANT_LAYERS, write)
+
+    def holds_other_than_seeds(self) -> bool:
+        return any(self.path.glob("[!.]*")) and not any(self.path.glob("seed-*/settings.json"))
 
     def fold(self, method: str, fold: int) -> Path:
         return self.path / method / f"fold-{fold}"
@@ -93,7 +104,8 @@ class RunFolder:
             pace for place in changed.values() for pace in self.path.glob(f"{place}/fold-*/**")
         )
         if any(PaceFolder(place).finished or snapshots(place) for place in places):
-            return f"its run has another {', '.join(changed)}"
+            words = ("net, engine or precision" if name == "net" else name for name in changed)
+            return f"its run has another {'; another '.join(words)}"
         return None
 
     @contextmanager

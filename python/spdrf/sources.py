@@ -103,10 +103,12 @@ def _read_collection(files: Folder) -> Source:
     if not pictures:
         raise SpdrfError(f"{files.path} holds no images")
     kind = names.likeliest_kind(pictures)
+    fitting = sum(bool(names.FILE_NAMES[kind].fullmatch(x)) for x in pictures) if kind else 0
+    tables = [name for name in everything if name.lower().endswith(".csv")]
+    # A user's own names can look like a data set's by chance, so their table comes first.
+    if len(tables) == 1 and not (kind in names.UNMISTAKABLE and fitting > len(pictures) / 2):
+        return _read_label_file(files, tables[0])
     if not kind:
-        tables = [name for name in everything if name.lower().endswith(".csv")]
-        if len(tables) == 1:
-            return _read_label_file(files, tables[0])
         raise SpdrfError(
             f"the images in {files.path} are not named as in {', '.join(names.FILE_NAMES)} (the "
             f"first is {pictures[0]}); give a list of `path age`, or a CSV with path and age"

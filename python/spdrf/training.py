@@ -1,11 +1,12 @@
 """`spdrf train`: every method on every fold of a data set, then the results and the report."""
 
 import itertools
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from spdrf import briefing, reporting, synthetic
 from spdrf.backend import Hardware
@@ -75,10 +76,11 @@ def train(
         validation=validation,
         hardware=replace(hardware, gpu=gpus[0]) if gpus else hardware,
     )
-    # JSON cannot hold NumPy's numbers.
-    seeds = list(dict.fromkeys(map(operator.index, seed if isinstance(seed, Sequence) else [seed])))
+    seeds = list(dict.fromkeys(np.ravel(seed).tolist()))
     if len(seeds) != 1 and not (seeds and out):
         raise SpdrfError("give one seed, or several and an --out")
+    if len(seeds) > 1 and out and RunFolder(Path(out)).holds_other_than_seeds():
+        raise SpdrfError(f"cannot use {out} for several seeds: it holds something else")
 
     with Progress(quiet) as progress, ExitStack() as held:
         runs = []
@@ -130,6 +132,8 @@ def begun(
         for name, file in experiment.recipe.files.items():
             kept = file.name if name == "net" else f"{name}.prototxt"
             write_text(folder.path / "recipe" / kept, file.read_text(encoding="utf-8-sig"))
+        if experiment.learner.constant:
+            folder.keep_constant_layers(experiment.learner.save_constant_layers)
         progress.say(briefing.describe_data(experiment))
         progress.say(briefing.describe_net(experiment))
         for schedule in run.schedules():
@@ -146,8 +150,6 @@ def begun(
                 f"Estimate: {work.size / 1e9:.2g} GB, and {briefing.duration(training)} in one job"
                 + (f", after {briefing.duration(caching)} if the cache is new" if caching else "")
             )
-            if experiment.learner.constant:
-                experiment.learner.save_constant_layers(folder.constant_layers)
             if experiment.learner.trunk_is_constant:
                 experiment.learner.warm_cache()  # Before the clock starts, and on every core.
         yield run
@@ -165,9 +167,10 @@ def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None
     pending: dict[Job, tuple[Run, int]] = {}
     for run in runs:
         options, path = run.experiment.portable_options(), run.folder.path.absolute()
+        contents = repr((run.experiment.settings(), run.experiment.methods))
         for schedule in run.schedules():
             if not schedule.paces[-1].folder.finished:
-                job = Job(options, path, schedule.method.name, schedule.fold.number)
+                job = Job(options, contents, path, schedule.method.name, schedule.fold.number)
                 needed = replace(job, method=pretrainer(schedule.method))
                 needs[job] = None if needed == job else needed
                 pending[job] = run, schedule.steps_left

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from conftest import append, edit
 
-from spdrf import Hardware, Model, backend, train
+from spdrf import Hardware, Model, SpdrfError, backend, train
 from spdrf.learner import Learner
 from spdrf.recipe import load_recipe
 from spdrf.run_folder import RunFolder
@@ -112,3 +112,9 @@ def test_many_folds_store_the_frozen_layers_once(recipe, faces, start):
     assert "conv1" not in backend.read_caffemodel(model.caffemodel)
     cached = RunFolder(Path("run")).pace("drf-median", 7, 0).scores().age
     assert np.allclose(model.score(faces.file).age, cached, atol=1e-3)
+
+    Path("run/frozen.caffemodel").write_bytes(b"")
+    with pytest.raises(SpdrfError, match="damaged or gone"):
+        Model("run")
+    train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=11, quiet=True)
+    assert np.allclose(Model("run", fold=7).score(faces.file).age, cached, atol=1e-3)

@@ -32,15 +32,17 @@ def test_bad_lines_are_listed_at_once_or_skipped_and_recorded(spdrf):
     assert rows_of("faces.h5.notes.csv")[-1]["what"].startswith("cut.png: cut short")
 
 
-@given(st.floats(-0.8, 0.8), st.floats(20, 120))
-def test_eyes_land_on_their_targets(angle, distance):
+@given(st.floats(-0.8, 0.8), st.floats(20, 120), st.sampled_from([0, 1500]))
+def test_eyes_land_on_their_targets(angle, distance, border):
     eyes = [450, 150] + np.outer([-0.5, 0.5], [np.cos(angle), np.sin(angle)]) * distance
     photo = np.zeros((300, 600, 3), np.uint8)
     down, across = np.ogrid[:300, :600]
     for channel, (x, y) in enumerate(eyes):
         photo[..., channel] = 255 * np.exp(-((across - x) ** 2 + (down - y) ** 2) / 18)
     targets = 128 * np.array(EYE_TARGETS)
-    face = images.align(photo, eyes, targets, 128)
+    face = images.align(
+        np.pad(photo, [(border, 0), (border, 0), (0, 0)]), eyes + border, targets, 128
+    )
     for channel, target in enumerate(targets):
         moments = cv2.moments(np.ascontiguousarray(face[..., channel]))
         assert np.allclose(

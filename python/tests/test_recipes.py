@@ -86,3 +86,8 @@ def test_time(spdrf, options):
 
 def test_time_takes_a_deploy_net_in_the_old_syntax(spdrf, data):
     assert "images/s" in spdrf("time", data / "caffe/VGG_FACE_deploy.prototxt", "--iterations", 1)
+
+
+def test_the_net_is_checked_before_any_photograph_is_read(spdrf, recipe):
+    edit(recipe / "net.prototxt", '"Pooling"', '"Poolin"')
+    assert "Poolin" in spdrf("train", "--data", "absent", "--recipe", recipe, fails=True)

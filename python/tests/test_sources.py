@@ -73,6 +73,12 @@ def test_a_folder_or_zip_with_its_own_table():
         found(archive)
 
 
+def test_a_table_outranks_names_that_only_look_like_a_data_sets():
+    picture("set/21_anna_0001.jpg")
+    Path("set/labels.csv").write_text("file,age\n21_anna_0001.jpg,34\n")
+    assert found("set")["21_anna_0001.jpg"][0] == 34
+
+
 def test_linked_folders_are_followed_once():
     picture("elsewhere/001A02.JPG")
     Path("set").mkdir()

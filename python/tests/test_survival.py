@@ -6,13 +6,14 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import append, edit, predictions
 
-from spdrf import Model, SpdrfError, backend, solving, train
+from spdrf import Model, SpdrfError, backend, jobs, solving, train
 from spdrf.files import replacing
 
 METHODS = "drf,spu,sp-crossfit"
@@ -119,13 +120,19 @@ def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["run/spu/*/pace-02/scores.h5", "run/drf/*/*/model.caffemodel", "cache/faces/*.h5"]
+    "pattern",
+    [
+        "run/spu/*/pace-02/scores.h5",
+        "run/drf/*/*/model.caffemodel",
+        "run/spu/*/pace-01/weights.h5",
+        "cache/faces/*.h5",
+    ],
 )
 def test_a_damaged_file_is_made_again(spdrf, recipe, faces, caplog, pattern):
     edit(recipe / "net.prototxt", "face_size: 36", "face_size: 34")
     spdrf(*arguments(faces, recipe))
     [file] = (path for path in Path().glob(pattern) if path.absolute() != faces.file)
-    damage(file)
+    file.write_bytes(b"") if file.name == "weights.h5" else damage(file)
     if file.suffix == ".caffemodel":
         with pytest.raises(SpdrfError, match="is damaged"):
             Model("run", "drf")
@@ -225,3 +232,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_results(recipe, faces):
             process.kill()
             process.wait()
     assert_as_unbroken(faces, recipe, folds=3)
+
+
+def test_a_worker_that_lives_on_sees_an_edited_method(recipe, faces, monkeypatch):
+    monkeypatch.setattr(jobs, "_cluster", lambda _: ThreadPoolExecutor(1))
+    for run, share in (("first", 1), ("second", 0.5)):
+        (recipe / "pace.prototxt").write_text(f'method {{ name: "own" rate_share: {share} }}')
+        train(faces.file, recipe, run, methods="own", scheduler="here", quiet=True)
+    assert "base_lr: 0.015" in Path("second/own/fold-0/pace-00/solver.prototxt").read_text()

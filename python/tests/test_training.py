@@ -195,8 +195,8 @@ def test_validation_people_are_apart_from_training_and_test(recipe, faces):
     assert pace.row()["validation_mae"] == pytest.approx(errors.mean())
 
 
-def test_steps_grow_with_the_data(recipe, faces):
-    (recipe / "pace.prototxt").write_text("steps_suit_faces: 40")
+def test_protocol_none_trains_on_all_and_steps_grow_with_the_data(recipe, faces):
+    (recipe / "pace.prototxt").write_text("steps_suit_faces: 40 validation_share: 0.5")
     train(faces.file, recipe, "run", methods="drf", protocol="none", quiet=True)
     assert "max_iter: 18" in Path("run/drf/fold-0/pace-00/solver.prototxt").read_text()
 
@@ -205,6 +205,8 @@ def test_several_seeds_are_the_runs_of_each(recipe, faces):
     both = train(faces.file, recipe, "both", seed=[3, 4], methods="drf", quiet=True)
     train(faces.file, recipe, "one", seed=4, methods="drf", quiet=True)
     assert list(both["seeds"]) == [3, 4]
+    with pytest.raises(SpdrfError, match="holds something else"):
+        train(faces.file, recipe, "one", seed=np.arange(2))
     assert predictions("one") == predictions("both/seed-4") != predictions("both/seed-3")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from spdrf import backend
 from spdrf.files import replacing
 from spdrf.pace_folder import Json
 from spdrf.reporting import figures, published, table
@@ -42,6 +43,7 @@ FIGURES = [
 
 
 def contents(paths: Sequence[Path], folder: Path) -> Json:
+    backend.log_to(os.devnull)
     common = os.path.commonpath([path.resolve().parent for path in paths])
     runs = [ReportedRun.read(path, str(path.resolve().relative_to(common))) for path in paths]
     rows = table.rows_of(runs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from spdrf import nets
 from spdrf.backend import Message, proto
 from spdrf.framing import Framing
-from spdrf.recipe import load_recipe, parse_prototxt
+from spdrf.recipe import BUILT_IN, load_recipe, parse_prototxt
 from spdrf.reporting.reported_run import ReportedRun
 
 # Releases of one data set differ by a few images. Further off, it is another data set.
@@ -18,6 +18,7 @@ PACE_SCHEDULE = (
     "first_share",
     "share_step",
     "pace_rate_share",
+    "steps_suit_faces",
 )
 
 
@@ -113,7 +114,7 @@ def _of_model(run: ReportedRun) -> list[str]:
         found.append(
             f"Fine-tuning: {frozen[0]} to {frozen[-1]} are frozen; they train every layer."
         )
-    paper = load_recipe("vgg_face").net
+    paper = load_recipe(BUILT_IN / "vgg_face").net
     ours, theirs = ([x.name for x in nets.layers_of(net, *nets.FILLED)] for net in (run.net, paper))
     if ours != theirs:
         found.append(f"Net: its weighted layers are {', '.join(ours)}; theirs is VGG-16 to fc7.")
@@ -135,7 +136,7 @@ def _of_model(run: ReportedRun) -> list[str]:
 
 
 def _of_schedule(run: ReportedRun) -> list[str]:
-    paper = load_recipe("vgg_face")
+    paper = load_recipe(BUILT_IN / "vgg_face")
     solver = parse_prototxt(run.folder.path / "recipe/solver.prototxt", proto.SolverParameter())
     return [
         *_of_fields("Solver", solver, paper.solver, SOLVER_SCHEDULE),

@@ -51,7 +51,7 @@ class ReportedRun:
 
     @property
     def recipe_files(self) -> dict[str, str]:
-        files = sorted(self.folder.path.glob("recipe/*"))
+        files = sorted(self.folder.path.glob("recipe/[!.]*.prototxt"))
         return {file.name: file.read_text(encoding="utf-8") for file in files}
 
     @property

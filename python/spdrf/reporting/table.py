@@ -59,15 +59,21 @@ def over_seeds(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
 def alike(run: ReportedRun, but: Sequence[str]) -> str:
     # Synthetic faces are drawn from the seed.
     ignored = {"format", "parts", *but, *["data"] * (run.results["data"] == "synthetic")}
-    return repr(sorted(x for x in run.settings.items() if x[0] not in ignored and x[1] is not None))
+    settings = [x for x in run.settings.items() if x[0] not in ignored and x[1] is not None]
+    folds = {fold["fold"] for method in run.methods for fold in run.folds(method)}
+    return repr((sorted(settings), sorted(folds)))
 
 
 def maes_by_method(runs: Sequence[ReportedRun]) -> dict[str, list[float]]:
-    maes = defaultdict(list)
+    """One for each seed, of the runs that define and finish the method as the first one does."""
+    first: dict[str, object] = {}
+    by_seed: dict[str, dict[int, float]] = defaultdict(dict)
     for run in runs:
         for method in run.outcomes:
-            maes[method].append(run.results["methods"][method]["mae"])
-    return maes
+            own = run.methods[method], len(run.folds(method))
+            if first.setdefault(method, own) == own:
+                by_seed[method][run.settings["seed"]] = run.results["methods"][method]["mae"]
+    return {method: list(maes.values()) for method, maes in by_seed.items()}
 
 
 def seed_rows(runs: Sequence[ReportedRun]) -> list[list[str]]:
