@@ -18,6 +18,7 @@ from spdrf.framing import Framing
 from spdrf.images import Image
 
 FORMAT = 1
+LARGEST_SIDE = 1024
 BYTES_AT_ONCE = 1 << 22
 TEXTS = ("path", "subject", "photo")
 

@@ -10,13 +10,12 @@ from pathlib import Path
 from spdrf import images, names
 from spdrf.cutting import cut_photo, in_parallel
 from spdrf.errors import SpdrfError, refuse_if_any
-from spdrf.faces import Face, Faces, is_faces_file, read_faces, write_faces
+from spdrf.faces import LARGEST_SIDE, Face, Faces, is_faces_file, read_faces, write_faces
 from spdrf.files import cached, require_space
 from spdrf.framing import ALIGNMENTS, EYE_TARGETS, Framing, are_cropped, eyes_of_crops, sampled_rows
 from spdrf.sources import Source, find_photos
 
 DEFAULT_SIDE = 256
-LARGEST_SIDE = 1024
 # Raise this with any change to how faces are cut.
 CACHE_VERSION = 3
 HOW_TO_SKIP = "`spdrf prepare --skip-bad` leaves them out"

@@ -1,6 +1,8 @@
 """Reads and checks a recipe: a folder with net.prototxt, solver.prototxt and pace.prototxt."""
 
+import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -8,6 +10,7 @@ from google.protobuf import text_format
 from spdrf import backend, methods, nets
 from spdrf.backend import Message, proto
 from spdrf.errors import SpdrfError
+from spdrf.faces import LARGEST_SIDE
 from spdrf.pace_pb2 import PaceParameter
 
 BUILT_IN = Path(__file__).with_name("recipes").resolve()
@@ -106,6 +109,12 @@ def _net_problem(net: Message) -> str | None:
     labels = [layer.bottom[2:3] for layer in nets.layers_of(net, nets.LOSS)]
     if any(layer.top[1:2] not in labels for layer in nets.layers_of(net, nets.FACE_DATA)):
         return f"the labels must be {nets.FACE_DATA}'s second top, and {nets.LOSS}'s third bottom"
+    if any(layer.face_param.face_size > LARGEST_SIDE for layer in net.layer):
+        return f"face_size must be at most {LARGEST_SIDE}"
+    for layer in nets.layers_of(net, "Python"):
+        package = layer.python_param.module.partition(".")[0]
+        if not (package in sys.modules or (package and find_spec(package))):
+            return f"layer '{layer.name}' needs a python_param whose module is on PYTHONPATH"
     if any(layer.capped_likelihood_param.epsilon for layer in net.layer):
         return "epsilon is set anew for each pace; give it in pace.prototxt"
     return None

@@ -245,7 +245,7 @@ struct VectorExp {
     const Real r = x - twos * float(M_LN2);
     Real sum = r * (1.f / 720) + 1.f / 120;
     sum = (((sum * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f) * r + 1;
-    const Real result = (sum * r + 1) * Real((Bits(shifted) << 23) + (127 << 23));
+    const Real result = (sum * r + 1) * Real((Bits(shifted) + 127) << 23);
     return x < -69 ? 0 : result;
   }
 };
