@@ -15,12 +15,17 @@ from spdrf.progress import Progress
 from spdrf.reporting import write_page
 from spdrf.run_folder import RunFolder
 from spdrf.splits import Fold, Mask
-from spdrf.wrong_labels import find_wrong_labels
+from spdrf.wrong_labels import MOST_WRONG, find_wrong_labels
 
 METHOD = "sp-crossfit"
 COLUMNS = ["path", "label", "prediction", "flagged", "chance_wrong", "subject"]
 MOST_SHOWN, FEWEST_SHOWN = 600, 24
 FAR_YEARS = 10
+WEAK_ERROR_SHARE = 0.6  # Of the error of guessing one label for all.
+WEAK = (
+    "These models predict the labels poorly, so many flags may be their mistakes. "
+    "Use more faces or a stronger recipe"
+)
 
 
 def audit(
@@ -65,7 +70,15 @@ def audit(
         rows = ([column[row] for column in columns] for row in order)
         write_csv(Path(out, "suspects.csv"), names, rows)
 
-        summary = {"faces": len(faces), "flagged": int(flagged.sum()), "wrong_share": wrong.share}
+        summary: Json = {
+            "faces": len(faces),
+            "flagged": int(flagged.sum()),
+            "wrong_share": wrong.share,
+        }
+        guesses = np.abs(fold.labels - np.median(fold.labels))
+        error, blind_error = float(np.median(np.abs(predictions - fold.labels))), np.median(guesses)
+        weak = error > WEAK_ERROR_SHARE * blind_error or wrong.share >= MOST_WRONG
+        summary |= {"median_error": error, "warning": WEAK if weak else None}
         if label_noise:
             summary |= _against_the_truth(flagged, fold, np.abs(fold.labels - faces.labels))
         RunFolder(Path(out)).write_json("audit.json", summary)
@@ -99,4 +112,5 @@ def _describe(summary: Json) -> str:
     ):
         if summary.get(name) is not None:
             text += f"\n{summary[name]:.1%} {words}"
-    return text
+    text += f"\nOn people that a model never saw, the median error is {summary['median_error']:.3g}"
+    return text + (f"\n{WEAK}" if summary["warning"] else "")

@@ -83,13 +83,14 @@ def duration(seconds: float) -> str:
 def describe_data(experiment: Experiment) -> str:
     options, faces = experiment.options, experiment.faces
     text = f"Data: {len(faces)} faces of {options.data}"
+    text += f", labelled {faces.labels.min():g} to {faces.labels.max():g}"
     if kind := names.kind_of(faces.paths):
         text += f", named as in {kind}"
     if options.data is None:
         text = f"Data: {len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
     elif options.test_data:
         fold = experiment.fold(0)
-        text += f" and, for testing, {options.test_data}"
+        text += f"; {fold.test.sum()} of them are the test set {options.test_data}"
         if copies := int((~(fold.training | fold.validation | fold.test)).sum()):
             text += f"; {copies} copies of test photographs are left out of training"
     if options.data and options.protocol != "none" and not all(faces.subjects):

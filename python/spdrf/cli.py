@@ -13,7 +13,7 @@ from spdrf import auditing, prediction, preparation, reporting, timing, training
 from spdrf.backend import ENGINES, PRECISIONS, Hardware
 from spdrf.drawing import draw
 from spdrf.errors import SpdrfError
-from spdrf.files import write_csv
+from spdrf.files import refuse_to_replace, write_csv
 from spdrf.framing import ALIGNMENTS
 from spdrf.inventory import take_inventory
 from spdrf.methods import PAPERS
@@ -21,6 +21,7 @@ from spdrf.model import Model
 from spdrf.splits import PROTOCOLS
 
 PATH = click.Path(path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 RECIPES = "demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder."
 STOPPED = 130
 
@@ -149,7 +150,7 @@ def train(gpus: list[int] | None, engine: str | None, precision: str | None, **r
 @click.argument("photos", metavar="IMAGE|FOLDER...", type=PATH, nargs=-1, required=True)
 @click.option("--csv", type=PATH, help="Write the rows here, and not to the terminal.")
 @click.option(
-    "--draw", "pictures", type=PATH, help="Draw boxes and distributions into this folder."
+    "--draw", "pictures", type=FOLDER, help="Draw boxes and distributions into this folder."
 )
 @click.option(
     "--align",
@@ -169,6 +170,8 @@ def predict(
     **hardware: Any,
 ) -> None:
     """Estimate the age of every face, with a 90% interval."""
+    if csv:
+        refuse_to_replace(csv, ",".join(prediction.COLUMNS).encode())
     model = Model(run, method, fold, Hardware(**hardware))
     click.echo(f"Model: {model}")
     unreadable = []
@@ -216,10 +219,10 @@ def audit(gpu: int | None, engine: str | None, precision: str | None, **rest: An
 
 @main.command()
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
-@click.option("--out", type=PATH, help="A folder.  [default: the run's, or ./report for several]")
+@click.option("--out", type=FOLDER, help="A folder.  [default: the run's, or ./report for several]")
 def report(runs: tuple[Path, ...], out: Path | None) -> None:
     """Write one report.html, with its figures and table, for one run or several."""
-    click.echo(f"Wrote {reporting.report(runs, out)}")
+    click.echo(f"Wrote {reporting.report(runs, out)}, with table.csv, table.tex and figures/")
 
 
 @main.command()

@@ -8,8 +8,8 @@ import onnx
 
 from spdrf import backend, intervals, nets, timing
 from spdrf.backend import Message, Net
-from spdrf.files import replacing
-from spdrf.onnx_graph import Graph
+from spdrf.files import refuse_to_replace, replacing
+from spdrf.onnx_graph import PRODUCER, Graph
 from spdrf.onnx_layers import Call, convert
 from spdrf.scores import Target
 
@@ -21,6 +21,7 @@ BISECTIONS = 24
 
 
 def write_onnx(model: "Model", path: Path) -> None:
+    refuse_to_replace(path, PRODUCER.encode())
     definition = nets.for_scoring(model.net)
     data = nets.layers_of(definition, nets.FACE_DATA)[0]
     data.face_param.face_size = model.face_size

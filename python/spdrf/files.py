@@ -43,6 +43,18 @@ def remove_scratch(folder: Path, start: str = "") -> None:
         path.unlink()
 
 
+def refuse_to_replace(path: Path, unless_it_has: bytes) -> None:
+    """A path that the user typed may replace only an earlier output, known by its first bytes."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise SpdrfError(f"{path} is a folder or a device; name a file")
+    with path.open("rb") as file:
+        start = file.read(512)
+    if start and unless_it_has not in start:
+        raise SpdrfError(f"{path} exists and holds something else, so it is not replaced")
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -24,10 +24,8 @@ class Calibration:
         return np.maximum(self.base + self.slope * predictions, self.least)
 
 
-def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibration | None:
-    """`weights` say how far each label is trusted. None if there are too few."""
-    if weights.sum() < FEWEST_FACES:
-        return None
+def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibration:
+    """`weights` say how far each label is trusted."""
     predictions = predictions.astype(np.float64)
     errors = np.abs(labels - predictions)
     (spread, joint), _ = np.cov(predictions, errors, aweights=weights)
@@ -36,7 +34,7 @@ def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibrati
     base = mean_error - slope * np.average(predictions, weights=weights)
     least = max(mean_error / 4, 1e-12)
     ratios = errors / Calibration(base, slope, least).half_width(predictions)
-    level = LEVEL * (1 + 1 / weights.sum())
+    level = min(LEVEL * (1 + 1 / weights.sum()), 1)
     factor = np.quantile(ratios, level, weights=weights, method="inverted_cdf")
     return Calibration(float(factor * base), float(factor * slope), float(factor * least))
 

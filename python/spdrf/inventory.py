@@ -11,6 +11,7 @@ from spdrf.files import replacing, write_csv
 
 SHEET_COLUMNS, SHEET_ROWS, SHEET_SIDE = 12, 8, 96
 NOTES_SHOWN = 10
+UNKNOWN_PEOPLE = "unknown; a table gives them in a column named subject"
 HOW_CUT = {
     "points": "aligned by their landmarks",
     "detect": "detected and aligned",
@@ -38,7 +39,7 @@ def take_inventory(faces: Faces) -> str:
     low, median, high = np.quantile(faces.labels, [0, 0.5, 1])
     lines = [
         f"Wrote {len(faces)} faces{f' of {kind}' if kind else ''} to {faces.file}, {how}",
-        f"People: {len(set(faces.subjects) - {''}) or 'unknown'}",
+        f"People: {len(set(faces.subjects) - {''}) or UNKNOWN_PEOPLE}",
         f"Ages: {low:g} to {high:g}, median {median:g}",
         f"Duplicates: {len(copies)} groups of identical photographs, {conflicts} with conflicting "
         "ages; a group is never split between training and test",

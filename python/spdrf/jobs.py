@@ -85,7 +85,7 @@ def _work(job: Job) -> None:
         experiment = _load(options, job.contents)
         options.hardware.activate()
         if conflict := run.changes(experiment.settings(), [experiment.methods[job.method]]):
-            raise SpdrfError(f"a worker sees another {', '.join(conflict)} than {job.run} has")
+            raise SpdrfError(f"unlike what a worker sees, {job.run} has {'; '.join(conflict)}")
         experiment.carry_out(run, experiment.schedule(run, job.method, job.fold), Progress(True))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from spdrf import backend, intervals, nets, scoring
 from spdrf.backend import Hardware, Message, Net
 from spdrf.errors import SpdrfError
-from spdrf.faces import Face, write_faces
+from spdrf.faces import Face, Faces, write_faces
 from spdrf.framing import Framing
 from spdrf.images import Image
 from spdrf.preparation import faces_of_size
@@ -58,6 +58,8 @@ class Model:
 
     def __str__(self) -> str:
         warning = "" if self.calibration else " (its intervals are not calibrated)"
+        if self.framing and not self.framing.eyes:
+            warning += ". It was not trained on real faces, and takes each image whole"
         return f"method {self.method.name}, fold {self.fold} of {self._run.path}{warning}"
 
     @cached_property
@@ -69,8 +71,12 @@ class Model:
 
     def score(self, data: Path | str) -> Scores:
         """Predict each face of a data set or faces.h5, in its order; `.age` is the prediction."""
-        faces = faces_of_size(Path(data), self.face_size, self.framing)
+        faces = self.faces(data)
         return self._score(faces.file, faces.labels)
+
+    def faces(self, data: Path | str) -> Faces:
+        """The faces of a data set or faces.h5, cut and resized as this model's were."""
+        return faces_of_size(Path(data), self.face_size, self.framing)
 
     def score_faces(self, faces: Sequence[Image]) -> Scores:
         """Of faces that are cut already, `face_size` pixels square, in BGR."""
@@ -116,6 +122,8 @@ class Model:
 def _choose(run: RunFolder, name: str | None, fold: int | None) -> tuple[Message, int]:
     methods = run.methods()
     finished = {x: folds for x, method in methods.items() if (folds := run.finished_folds(method))}
+    if not finished and (run.path / "audit.json").exists():
+        raise SpdrfError(f"{run.path} is an audit, which keeps no model; use `spdrf train`")
     if not finished:
         raise SpdrfError(f"{run.path} has no finished model; its command goes on training")
     offered = [x for x in (*PREFERRED_METHODS, *finished) if x in finished]

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 OPSET = 17
+PRODUCER = "spdrf-caffe"
 
 Tensor = str | float | Sequence[int] | np.ndarray  # A node's name, or a constant.
 Shape = Sequence[int | str | None]
@@ -50,4 +51,5 @@ class Graph:
             ],
             self._constants,
         )
-        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model_gen_version(graph, opset_imports=opsets, producer_name=PRODUCER)

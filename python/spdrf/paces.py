@@ -167,6 +167,8 @@ class PaceLoop:
             unseen, scores = twin.parts[0], twin.folder.scores()
         elif crossfit and pace.ranked_by and unseen.sum() < intervals.FEWEST_FACES:
             unseen, scores = self.fold.training, pace.ranked_by.scores()
+        if unseen.sum() < intervals.FEWEST_FACES:
+            return None
         labels, predictions = self.fold.labels[unseen], scores.age[unseen]
         trust = 1 - find_wrong_labels(labels, predictions).chance if crossfit else 1.0
         return intervals.calibrate(labels, predictions, trust * np.ones(len(labels)))

@@ -97,6 +97,8 @@ def describe_results(results: Json) -> str:
             parts.append(
                 f"MAE {result['mae']:.3f}  CS(5) {result['cs5']:.1f}%  on {result['n']} test images"
             )
+        if "mae_minus_drf" in result:
+            parts.append(f"{result['mae_minus_drf']:+.3f} against drf")
         if "validation_mae" in result:
             parts.append(f"validation MAE {result['validation_mae']:.3f}")
         if parts:

@@ -41,8 +41,9 @@ class RunFolder:
         with self.writing_summaries():
             write_with_checksum(self.path / CONSTANT_LAYERS, write)
 
-    def holds_other_than_seeds(self) -> bool:
-        return any(self.path.glob("[!.]*")) and not any(self.path.glob("seed-*/settings.json"))
+    def seeds(self) -> list[Path]:
+        """The runs inside, if this is the folder of a command with several seeds."""
+        return sorted(file.parent for file in self.path.glob("seed-*/settings.json"))
 
     def fold(self, method: str, fold: int) -> Path:
         return self.path / method / f"fold-{fold}"
@@ -88,6 +89,9 @@ class RunFolder:
         write_text(self.path / name, json.dumps(contents, indent=2) + "\n")
 
     def settings(self) -> Json:
+        if not (self.path / "settings.json").is_file():
+            hint = "".join(f"; each seed has its own, such as {run}" for run in self.seeds()[:1])
+            raise SpdrfError(f"{self.path} is not the folder of a run{hint}")
         settings = self.read_json("settings.json")
         if settings.get("format") not in range(1, FORMAT + 1):
             raise SpdrfError(f"{self.path} is not a run that this version of spdrf can read")
@@ -104,8 +108,7 @@ class RunFolder:
             pace for place in changed.values() for pace in self.path.glob(f"{place}/fold-*/**")
         )
         if any(PaceFolder(place).finished or snapshots(place) for place in places):
-            words = ("net, engine or precision" if name == "net" else name for name in changed)
-            return f"its run has another {'; another '.join(words)}"
+            return f"its run has {'; '.join(changed)}"
         return None
 
     @contextmanager
@@ -154,7 +157,22 @@ class RunFolder:
     def changes(self, settings: Json, wanted: Sequence[Message]) -> dict[str, str]:
         """Each change, with the pattern of the method folders that it bears on."""
         stored, begun = self.settings(), self.methods()
-        changes = {name: "*" for name, value in settings.items() if stored.get(name) != value}
+        changes = {
+            _change(name, stored.get(name), value): "*"
+            for name, value in settings.items()
+            if stored.get(name) != value
+        }
         if changes:
             return changes
-        return {f"method {x.name}": x.name for x in wanted if begun.get(x.name, x) != x}
+        return {f"another method {x.name}": x.name for x in wanted if begun.get(x.name, x) != x}
+
+
+def _change(name: str, stored: object, wanted: object) -> str:
+    digests = {
+        "data": "other data",
+        "weights": "other weights",
+        "net": "another net, engine or precision",
+        "solver": "another solver",
+        "pace": "another pace.prototxt",
+    }
+    return digests.get(name, f"{name} {stored or 0}, not {wanted or 0}")

@@ -79,7 +79,7 @@ def train(
     seeds = list(dict.fromkeys(np.ravel(seed).tolist()))
     if len(seeds) != 1 and not (seeds and out):
         raise SpdrfError("give one seed, or several and an --out")
-    if len(seeds) > 1 and out and RunFolder(Path(out)).holds_other_than_seeds():
+    if len(seeds) > 1 and out and any(Path(out).glob("[!.]*")) and not RunFolder(Path(out)).seeds():
         raise SpdrfError(f"cannot use {out} for several seeds: it holds something else")
 
     with Progress(quiet) as progress, ExitStack() as held:
@@ -157,9 +157,17 @@ def begun(
 
 def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None:
     progress.begin(sum(schedule.steps_left for run in runs for schedule in run.schedules()))
+    announced: list[Run] = []
+
+    def announce(run: Run) -> None:
+        if len(runs) > 1 and not (announced and announced[-1] is run):
+            progress.say(f"Seed {run.experiment.options.seed}:")
+            announced.append(run)
+
     if workers.in_process:
         for run in runs:
             for schedule in run.schedules():
+                announce(run)
                 run.experiment.carry_out(run.folder, schedule, progress)
         return
 
@@ -178,6 +186,7 @@ def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None
     def show(job: Job) -> None:
         run, steps = pending[job]
         progress.advance(steps)
+        announce(run)
         for pace in run.schedule(job.method, job.fold).paces:
             progress.show(job.fold, job.method, pace.folder.row())
 

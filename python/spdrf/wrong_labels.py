@@ -14,6 +14,8 @@ from spdrf.selection import Selection
 EM_ITERATIONS = 100
 # A sample that is less likely than this to be right is capped.
 LEAST_WEIGHT = 0.1
+# Past this share, a poor model is likelier than so many wrong labels.
+MOST_WRONG = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,6 @@ def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
         width = max(width, 1e-3)
         right = (1 - share) * np.exp(-distance / width) / (2 * width * stretch)
         chance = share * density / (share * density + right)
-        # Past a half, a poor model is likelier than so many wrong labels.
-        share = float(np.clip(chance.mean(), 1e-6, 0.5))
+        share = float(np.clip(chance.mean(), 1e-6, MOST_WRONG))
         width = float(np.average(distance, weights=1 - chance + 1e-12))
     return WrongLabels(chance, share, density)

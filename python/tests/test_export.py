@@ -5,7 +5,6 @@ import pytest
 from conftest import append, edit
 
 from spdrf import Model, train
-from spdrf.preparation import faces_of_size
 
 FILLED = 'weight_filler { type: "xavier" } bias_filler { type: "gaussian" std: 0.1 }'
 RANDOM = 'filler { type: "uniform" min: 0.5 max: 1.5 }'
@@ -36,7 +35,7 @@ def assert_onnx_agrees(model, data):
     model.export("model.onnx")
     onnx.checker.check_model("model.onnx", full_check=True)
     assert {node.domain for node in onnx.load("model.onnx").graph.node} == {""}
-    faces = np.array(list(faces_of_size(data, model.face_size, model.framing).images()))
+    faces = np.array(list(model.faces(data).images()))
     session = onnxruntime.InferenceSession("model.onnx")
     scores = model.score(data)
     expected = scores.age, *model.interval(scores)

@@ -130,3 +130,11 @@ def test_the_audit_lists_wrong_labels_first(spdrf):
     page = Path("audit/suspects.html").read_text()
     assert page.count("data:image/jpeg") == len(flagged)
     assert "&lt;b&gt;bold" in page and "<b>bold" not in page
+
+
+def test_a_weak_audit_says_so_and_few_validation_faces_still_calibrate(spdrf, recipe, faces):
+    assert "predict the labels poorly" in spdrf(
+        "audit", "--data", faces.file, "--recipe", recipe, "--out", "audit"
+    )
+    results = train(faces.file, recipe, "run", methods="sp-crossfit", validation=0.21, quiet=True)
+    assert results["methods"]["sp-crossfit"]["calibrated"]

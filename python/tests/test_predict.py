@@ -82,6 +82,17 @@ def test_several_faces_none_and_bad_files(spdrf, recipe, some_of_fgnet):
     assert "no such file" in spdrf("predict", "run", "absent.jpg", fails=True)
 
 
+def test_outputs_replace_only_earlier_outputs(spdrf, recipe, faces):
+    train(faces.file, recipe, "run", methods="drf", quiet=True)
+    pixels = picture("a.png")
+    for command in (("predict", "run", "a.png", "--csv"), ("export", "run", "--onnx")):
+        for _ in range(2):
+            assert "not trained on real faces" in spdrf(*command, command[0])
+        for precious in ("a.png", "run/predictions.csv"):
+            assert "not replaced" in spdrf(*command, precious, fails=True)
+    assert np.array_equal(cv2.imread("a.png"), pixels)
+
+
 def test_the_model_that_answers_is_named(spdrf, recipe, faces):
     train(faces.file, recipe, "run", methods="sp,sp-crossfit", fold=2, quiet=True)
     picture("a.png")

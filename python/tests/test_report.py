@@ -81,7 +81,12 @@ def test_a_report_across_moved_runs_needs_no_data(spdrf, recipe, faces):
     assert r"=a\_b\&0.3\%1 & l1 & 1 & 24 &" in Path("report/table.tex").read_text()
     assert Path("report/figures/mae-by-noise.pdf").exists()
     assert Path("report/report.html").read_text().count(" ± ") == 1 + 4
-    assert "is not a whole run" in spdrf("report", recipe, fails=True)
+    assert "is not the folder of a run" in spdrf("report", recipe, fails=True)
+    spdrf("report", *runs[:1], "--out", "report")
+    assert "has its own report" in spdrf("report", runs[0], "--out", runs[1], fails=True)
+    Path("table.tex").write_text("mine")
+    assert "not replaced" in spdrf("report", runs[0], "--out", ".", fails=True)
+    assert Path("table.tex").read_text() == "mine"
 
 
 def test_morphs_protocol_on_generated_files_is_not_passed_off_as_morph(spdrf, recipe, faces):

@@ -53,10 +53,6 @@ def test_calibrated_intervals_cover_young_and_old(seed, growth, unit):
         assert inside[half].mean() == pytest.approx(0.9, abs=0.04)
 
 
-def test_too_few_faces_calibrate_nothing():
-    assert intervals.calibrate(np.arange(19.0), np.arange(19.0), np.ones(19)) is None
-
-
 @given(st.floats(1, 2), st.floats(0.02, 0.15))
 def test_scores_of_a_root_are_those_of_the_label(mean, spread):
     target, labels = Target(-1.0, 15.0, root=True), np.linspace(-0.99, 150, 20001)

@@ -111,7 +111,7 @@ def damage(path):
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count):
-    signalled(signal.SIGKILL, 4, "snapshot", arguments(faces, recipe))
+    signalled(signal.SIGKILL, 4, "snapshot-", arguments(faces, recipe))
     for snapshot in solving.snapshots(Path("run/drf/fold-0/pace-00"))[:count]:
         damage(snapshot)
     spdrf(*arguments(faces, recipe))

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from spdrf.errors import SpdrfError
-from spdrf.files import write_text
+from spdrf.files import refuse_to_replace, write_text
+from spdrf.run_folder import RunFolder
 
 
 def report(runs: Iterable[Path | str] | Path | str, out: Path | str | None = None) -> Path:
@@ -12,12 +13,24 @@ def report(runs: Iterable[Path | str] | Path | str, out: Path | str | None = Non
     from spdrf.reporting import page  # matplotlib is slow to import.
 
     paths = [Path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
-    paths = list({path.resolve(): path for path in paths}.values())
+    given = [run for path in paths for run in RunFolder(path).seeds() or [path]]
+    runs_by_place = {path.resolve(): path for path in given}
     if not paths:
         raise SpdrfError("name at least one run")
     folder = Path(out or (paths[0] if len(paths) == 1 else "report"))
-    write_page(folder / "report.html", "report", **page.contents(paths, folder))
+    if list(runs_by_place) != [folder.resolve()]:
+        _refuse_a_folder_in_use(folder)
+    contents = page.contents(list(runs_by_place.values()), folder)
+    write_page(folder / "report.html", "report", **contents)
     return folder / "report.html"
+
+
+def _refuse_a_folder_in_use(folder: Path) -> None:
+    if (folder / "settings.json").exists():
+        raise SpdrfError(f"{folder} is a run, which has its own report; choose another --out")
+    refuse_to_replace(folder / "report.html", b'name="generator" content="spdrf"')
+    refuse_to_replace(folder / "table.csv", b"run,method,folds,")
+    refuse_to_replace(folder / "table.tex", b"Method & Folds & Images")
 
 
 def write_page(path: Path, template: str, **contents: object) -> None:
