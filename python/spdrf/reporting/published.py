@@ -141,8 +141,8 @@ def _of_schedule(run: ReportedRun) -> list[str]:
     return [
         *_of_fields("Solver", solver, paper.solver, SOLVER_SCHEDULE),
         *_of_fields("Paces", run.pace_settings, paper.pace, PACE_SCHEDULE),
-        "Loss: as in the paper, where the authors' released code minimises squared error. So our "
-        "rate is our own, as are the leaves' variance floor and epsilon, which the paper omits.",
+        "Loss: the authors' released code minimises squared error, so its rate does not carry "
+        "over. Ours is our own, as are the leaves' variance floor and epsilon.",
         "Checkpoint: never chosen on test faces; the authors' Caffe scripts report the best there.",
     ]
 
