@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from spdrf import hdf5
 from spdrf.errors import SpdrfError
 from spdrf.files import replacing
 from spdrf.framing import Framing
@@ -105,13 +106,14 @@ def write_faces(
     shape, remaining = (side, side, 3), iter(faces)
     # Readers take faces at random, so a chunk is one face, or a page's worth of tiny ones.
     chunk = max(4096 // (3 * side**2), 1), *shape
-    with replacing(path) as scratch, h5py.File(scratch, "w") as file:
+    with replacing(path) as scratch, hdf5.writing(scratch) as (file, check):
         stored = file.create_dataset(
             "image", (0, *shape), np.uint8, maxshape=(None, *shape), chunks=chunk
         )
         while some := list(itertools.islice(remaining, _faces_at_once(side))):
             stored.resize(len(labels) + len(some), axis=0)
             stored[len(labels) :] = np.array([face.image for face in some])
+            check()
             labels += (face.label for face in some)
             for name, column in texts.items():
                 column += (getattr(face, name) for face in some)

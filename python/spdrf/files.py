@@ -25,8 +25,8 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
-    except (OSError, RuntimeError, SpdrfError) as error:
-        # Each library words this in its own way, and HDF5 at length.
+    except (OSError, SpdrfError) as error:
+        # Caffe's errors have no number.
         if "No space left on device" not in str(error):
             raise
         raise SpdrfError(

@@ -6,11 +6,10 @@ from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 from tqdm import tqdm
 
-from spdrf import backend, nets
+from spdrf import backend, hdf5, nets
 from spdrf.backend import Hardware, Message, Net, proto
 from spdrf.faces import Faces
 from spdrf.files import cached, require_space
@@ -99,7 +98,7 @@ def _write_features(path: Path, trunks: list[Message], cut: Cut, model: Net, fac
     views = len(trunks)
     require_space(path.parent, cut.row_length * 4 * views * len(faces), "the frozen layers' cache")
     bar = tqdm(total=views * len(faces), desc="frozen layers", disable=None, leave=False)
-    with bar, h5py.File(path, "w") as file:
+    with bar, hdf5.writing(path) as (file, check):
         file["label"] = faces.labels
         rows = file.create_dataset("feature", (views * len(faces), cut.row_length), np.float32)
         for view, definition in enumerate(trunks):
@@ -111,6 +110,7 @@ def _write_features(path: Path, trunks: list[Message], cut: Cut, model: Net, fac
                     trunk.forward()
                 parts = [trunk.blobs[blob].data[:count].reshape(count, -1) for blob in cut.shapes]
                 rows[first * views + view : (first + count) * views : views] = np.hstack(parts)
+                check()
                 bar.update(count)
 
 

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from spdrf import hdf5
 from spdrf.errors import SpdrfError
 from spdrf.files import checksum, replacing
 from spdrf.intervals import Calibration
@@ -57,7 +58,7 @@ class PaceFolder:
         columns = {"weight": selection.weight.astype(np.float32), "capped": selection.capped}
         if selection.repeats is not None:
             columns["repeats"] = selection.repeats
-        with replacing(self.weights) as scratch, h5py.File(scratch, "w") as file:
+        with replacing(self.weights) as scratch, hdf5.writing(scratch) as (file, _):
             for name, values in columns.items():
                 spread = np.zeros(len(training), values.dtype)
                 spread[training] = values
@@ -75,7 +76,7 @@ class PaceFolder:
 
     def finish(self, scores: Scores, row: Json) -> None:
         """Written last: this file is what marks the pace as finished."""
-        with replacing(self._scores) as scratch, h5py.File(scratch, "w", libver="v110") as file:
+        with replacing(self._scores) as scratch, hdf5.writing(scratch, libver="v110") as (file, _):
             for name, values in vars(scores).items():
                 file.create_dataset(name, data=values, fletcher32=True, chunks=values.shape)
             # As bytes, which HDF5 keeps under its checksum.

@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import h5py
 import numpy as np
 
-from spdrf import backend, nets
+from spdrf import backend, hdf5, nets
 from spdrf.backend import Message, Net
 from spdrf.scores import Scores, Target, Values, averaged
 
@@ -26,7 +25,7 @@ def score(
     views = []
     with tempfile.TemporaryDirectory() as scratch:
         every_face = Path(scratch, "weights.h5")
-        with h5py.File(every_face, "w") as file:
+        with hdf5.writing(every_face) as (file, _):
             file["weight"], file["label"] = np.ones(len(labels), np.float32), targets
         reading = nets.reading(net, source, every_face)
         for mirrored in (False, True)[: 1 + method.average_mirror]:

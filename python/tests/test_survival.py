@@ -1,6 +1,7 @@
 """Runs that are killed, stopped, damaged, starved of disk or spread out end as unbroken ones do."""
 
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -157,6 +158,22 @@ def test_a_full_disk_is_named_and_loses_nothing(spdrf, recipe, faces, monkeypatc
     with pytest.raises(SpdrfError, match="disk is full"), replacing(Path("kept")):
         Path("/dev/full").write_text("after")
     assert Path("kept").read_text() == "before"
+
+
+@pytest.mark.parametrize("limit", [3000, 6000])
+def test_no_write_that_fails_is_passed_over(spdrf, recipe, faces, limit):
+    def limit_file_sizes():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    command = arguments(faces, recipe, "--method", "drf")
+    failed = subprocess.run(
+        [sys.executable, "-B", "-m", "spdrf", *command],
+        capture_output=True,
+        preexec_fn=limit_file_sizes,
+    )
+    assert failed.returncode == 1 and failed.stderr.count(b"\n") == 1
+    spdrf(*arguments(faces, recipe))
+    assert_as_unbroken(faces, recipe)
 
 
 def test_local_jobs_and_a_job_array_give_the_serial_results(spdrf, recipe, faces):
