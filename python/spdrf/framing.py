@@ -69,22 +69,25 @@ def sampled_rows(count: int) -> list[int]:
     return sorted(set(np.linspace(0, count - 1, IMAGES_SAMPLED).astype(int).tolist()))
 
 
-def are_cropped(sample: Sequence[Image]) -> bool:
+def main_faces(sample: Sequence[Image]) -> list[Detection]:
+    """Each image's largest face, in shares of its sides. Nothing, unless most images have one."""
+    found = [
+        Detection(_as_shares(face.box.reshape(2, 2), image).ravel(), _as_shares(face.eyes, image))
+        for image in sample
+        for face in find_faces(image)[:1]
+    ]
+    return found if 2 * len(found) >= len(sample) else []
+
+
+def are_cropped(found: Sequence[Detection]) -> bool:
     """True too for images in most of which there is no face to cut."""
-    found = _main_faces(sample)
-    areas = [np.prod(np.diff(_as_shares(x.box.reshape(2, 2), image), axis=0)) for x, image in found]
+    areas = [np.prod(face.box[2:] - face.box[:2]) for face in found]
     return not found or bool(np.median(areas) >= CROPPED_AREA)
 
 
-def eyes_of_crops(sample: Sequence[Image]) -> list[list[float]] | None:
-    shares = [_as_shares(face.eyes, image) for face, image in _main_faces(sample)]
+def eyes_of_crops(found: Sequence[Detection]) -> list[list[float]] | None:
+    shares = [face.eyes for face in found]
     return list(np.median(shares, axis=0).round(4).tolist()) if shares else None
-
-
-def _main_faces(sample: Sequence[Image]) -> list[tuple[Detection, Image]]:
-    """Nothing, unless most of the images have one."""
-    found = [(faces[0], image) for image in sample if (faces := find_faces(image))]
-    return found if 2 * len(found) >= len(sample) else []
 
 
 def _as_shares(points: NDArray[np.floating], image: Image) -> NDArray[np.floating]:

@@ -64,10 +64,7 @@ class Model:
 
     @cached_property
     def framing(self) -> Framing | None:
-        """None in a run that does not record how its faces were cut."""
-        if not (self._run.path / "framing.json").exists():
-            return None
-        return Framing(**self._run.read_json("framing.json"))
+        return self._run.framing()
 
     def score(self, data: Path | str) -> Scores:
         """Predict each face of a data set or faces.h5, in its order; `.age` is the prediction."""

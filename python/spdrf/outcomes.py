@@ -67,11 +67,3 @@ class Outcome:
             figures["mae_minus_drf"] = float(gap.mean())
             figures["mae_minus_drf_interval"] = metrics.bootstrap(gap, person[shared])
         return figures
-
-
-def outcomes(run: RunFolder) -> dict[str, Outcome]:
-    return {
-        name: Outcome.of(run, method, folds)
-        for name, method in run.methods().items()
-        if (folds := run.finished_folds(method))
-    }

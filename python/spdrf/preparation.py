@@ -12,7 +12,15 @@ from spdrf.cutting import cut_photo, in_parallel
 from spdrf.errors import SpdrfError, refuse_if_any
 from spdrf.faces import LARGEST_SIDE, Face, Faces, is_faces_file, read_faces, write_faces
 from spdrf.files import cached, require_space
-from spdrf.framing import ALIGNMENTS, EYE_TARGETS, Framing, are_cropped, eyes_of_crops, sampled_rows
+from spdrf.framing import (
+    ALIGNMENTS,
+    EYE_TARGETS,
+    Framing,
+    are_cropped,
+    eyes_of_crops,
+    main_faces,
+    sampled_rows,
+)
 from spdrf.sources import Source, find_photos
 
 DEFAULT_SIDE = 256
@@ -68,7 +76,7 @@ def framing_of(faces: Faces) -> Framing:
     """As recorded or, in a file that has no record, as the faces show it."""
     if faces.framing:
         return faces.framing
-    eyes = eyes_of_crops(list(faces.images(sampled_rows(len(faces)))))
+    eyes = eyes_of_crops(main_faces(list(faces.images(sampled_rows(len(faces))))))
     by_points = eyes and names.kind_of(faces.paths) == "FG-NET"
     return (
         Framing("points", faces.side, EYE_TARGETS)
@@ -128,9 +136,10 @@ def _framing(source: Source, align: str, side: int) -> Framing:
     for row in sampled_rows(len(source.photos)) if align != "detect" else []:
         with suppress(SpdrfError, OSError):
             sample.append(images.shrunk(images.decode(source.files.read(source.photos[row].name))))
-    if align == "detect" or (align == "auto" and not are_cropped(sample)):
+    found = main_faces(sample)
+    if align == "detect" or (align == "auto" and not are_cropped(found)):
         return Framing("detect", side, EYE_TARGETS)
-    return Framing("none", side, eyes_of_crops(sample))
+    return Framing("none", side, eyes_of_crops(found))
 
 
 def _write(source: Source, out: Path, framing: Framing, skip_bad: bool) -> None:

@@ -11,7 +11,7 @@ from spdrf.examples import find_examples
 from spdrf.experiment import Experiment
 from spdrf.faces import Faces
 from spdrf.files import write_csv
-from spdrf.outcomes import Outcome, outcomes
+from spdrf.outcomes import Outcome
 from spdrf.pace_folder import Json
 from spdrf.run_folder import RunFolder
 
@@ -19,15 +19,16 @@ NUMBERS = ["label", "prediction", "std", "log_likelihood", "low", "high"]
 
 
 def write_results(run: RunFolder, experiment: Experiment) -> Json:
-    faces, options, found = experiment.faces, experiment.options, outcomes(run)
+    faces, options, definitions = experiment.faces, experiment.options, run.methods()
+    finished = {name: run.finished_folds(method) for name, method in definitions.items()}
+    found = {x: Outcome.of(run, definitions[x], folds) for x, folds in finished.items() if folds}
     columns = ["path", "subject", "fold", "method", *NUMBERS]
     write_csv(run.path / "predictions.csv", columns, _predictions(faces, found))
     write_csv(run.path / "splits.csv", ["fold", "side", "path", "subject"], _splits(experiment))
 
     methods: Json = {}
-    definitions = run.methods()
     for name, outcome in found.items():
-        folds = run.finished_folds(definitions[name])
+        folds = finished[name]
         rows = [run.outcome(definitions[name], fold).row() for fold in folds]
         methods[name] = outcome.figures(experiment.people, found.get("drf"))
         methods[name]["calibrated"] = all("calibration" in row for row in rows)
@@ -37,7 +38,7 @@ def write_results(run: RunFolder, experiment: Experiment) -> Json:
             {"fold": fold, "paces": [pace.row() for pace in run.paces(definitions[name], fold)]}
             for fold in folds
         ]
-    tested = sorted({fold["fold"] for method in methods.values() for fold in method["folds"]})
+    tested = sorted({fold for folds in finished.values() for fold in folds})
     results = {
         "methods": methods,
         "data": options.data or "synthetic",

@@ -11,6 +11,7 @@ from spdrf import backend, methods
 from spdrf.backend import Message
 from spdrf.errors import SpdrfError
 from spdrf.files import is_intact, locked, remove_scratch, write_text, write_with_checksum
+from spdrf.framing import Framing
 from spdrf.pace_folder import Json, PaceFolder
 from spdrf.pace_pb2 import Method, PaceParameter
 from spdrf.recipe import define_method, parse_prototxt
@@ -40,6 +41,11 @@ class RunFolder:
     def keep_constant_layers(self, write: Callable[[Path], None]) -> None:
         with self.writing_summaries():
             write_with_checksum(self.path / CONSTANT_LAYERS, write)
+
+    def framing(self) -> Framing | None:
+        """None in a run that does not record how its faces were cut."""
+        recorded = (self.path / "framing.json").exists()
+        return Framing(**self.read_json("framing.json")) if recorded else None
 
     def seeds(self) -> list[Path]:
         """The runs inside, if this is the folder of a command with several seeds."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from spdrf import nets
 from spdrf.backend import Message, proto
-from spdrf.framing import Framing
 from spdrf.recipe import BUILT_IN, load_recipe, parse_prototxt
 from spdrf.reporting.reported_run import ReportedRun
 
@@ -129,9 +128,8 @@ def _of_model(run: ReportedRun) -> list[str]:
         found += _of_fields(
             kind, own, other, [x.name for x in own.DESCRIPTOR.fields if x.name not in skipped]
         )
-    align = "unrecorded"
-    if (run.folder.path / "framing.json").exists():
-        align = Framing(**run.folder.read_json("framing.json")).align
+    framing = run.folder.framing()
+    align = framing.align if framing else "unrecorded"
     return [*found, f"Alignment: {align}, to our own template; theirs is by MTCNN."]
 
 
