@@ -27,6 +27,9 @@ template <typename Dtype>
 void CappedLikelihoodLossLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   const CappedLikelihoodParameter& param = this->layer_param_.capped_likelihood_param();
   REQUIRE(param.epsilon() >= 0) << "epsilon is a density, and cannot be negative";
+  REQUIRE(!param.has_log_epsilon() || param.epsilon() == 0)
+      << "give epsilon or log_epsilon, not both";
+  REQUIRE(param.min_leaf_mass() >= 0) << "min_leaf_mass cannot be negative";
   REQUIRE(param.min_std_share() > 0 && param.min_std_share() <= 1)
       << "min_std_share must be above 0 and at most 1";
   if (this->layer_param_.loss_weight_size() == 0) this->layer_param_.add_loss_weight(1);

@@ -132,13 +132,15 @@ class CappedLikelihoodLossLayer : public Layer<Dtype>, public Resumable<Dtype> {
     if (training && !started_) Start(*bottom[bottom.size() > 4 ? 4 : 2], bottom[1]);
     const Blob<Dtype>* label_variance = this->blobs_[0].get();
     const int samples = bottom[0]->shape(0);
-    Device::ForEach(
-        samples, SampleLoss<Dtype>{ViewLeaves<Device>(bottom[1], &gaussians_), param.objective(),
-                                   Dtype(std::log(param.epsilon())), Device::Read(label_variance),
-                                   Device::Read(bottom[0]), Device::Read(bottom[2]),
-                                   bottom.size() > 3 ? Device::Read(bottom[3]) : nullptr,
-                                   Device::Write(&by_tree_), Device::Write(&kept_weight_),
-                                   Device::Write(&loss_), Device::Write(&gradient_)});
+    const Dtype log_epsilon =
+        param.has_log_epsilon() ? param.log_epsilon() : std::log(param.epsilon());
+    Device::ForEach(samples,
+                    SampleLoss<Dtype>{ViewLeaves<Device>(bottom[1], &gaussians_), param.objective(),
+                                      log_epsilon, Device::Read(label_variance),
+                                      Device::Read(bottom[0]), Device::Read(bottom[2]),
+                                      bottom.size() > 3 ? Device::Read(bottom[3]) : nullptr,
+                                      Device::Write(&by_tree_), Device::Write(&kept_weight_),
+                                      Device::Write(&loss_), Device::Write(&gradient_)});
     Device::ForEach(1, MeanLoss<Dtype>{samples, Device::Read(&loss_), Device::Write(top[0])});
     // Here, not in the backward pass, which Caffe skips when everything below is frozen.
     if (training) {

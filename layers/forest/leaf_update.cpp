@@ -5,7 +5,7 @@
 namespace caffe {
 
 void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& label,
-                           const Blob<float>& weight, int iterations, double floor,
+                           const Blob<float>& weight, int iterations, LeafLimits least,
                            Blob<float>* leaves) {
   // Fixed, so that the order of the sums does not depend on the number of threads.
   constexpr int kParts = 2;
@@ -40,7 +40,7 @@ void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& labe
 #pragma omp for
       for (int leaf = 0; leaf < count; ++leaf) {
         const Moments<double>&a = sums[leaf], &b = sums[count + leaf];  // All zero at first.
-        Refit({a.mass + b.mass, a.first + b.first, a.second + b.second}, floor, mean + leaf,
+        Refit({a.mass + b.mass, a.first + b.first, a.second + b.second}, least, mean + leaf,
               variance + leaf);
         gaussians[leaf] = Gaussian<float>::Of(mean[leaf], variance[leaf]);
       }

@@ -3,7 +3,10 @@
 //   z[i,l] = w_i P[i,l] N(y_i; mean_l, variance_l) / p_t(y_i)
 //   mean_l = sum_i z y_i / sum_i z      variance_l = max(floor, sum_i z (y_i - mean_l)^2 / sum_i z)
 //
-// This is EM, so no iteration lowers a tree's weighted likelihood.
+// A leaf whose mass, sum_i z, is below min_leaf_mass keeps its values. The update divides by the
+// mass, so otherwise a pace of children would drag every adult leaf down to their ages.
+//
+// This is EM, on some of the leaves, so no iteration lowers a tree's weighted likelihood.
 #pragma once
 
 #include <type_traits>
@@ -12,19 +15,24 @@
 
 namespace caffe {
 
+struct LeafLimits {
+  double variance, mass;  // The least of each.
+};
+
 template <typename Dtype>
-HOST_DEVICE void Refit(const Moments<double>& sums, double floor, Dtype* mean, Dtype* variance) {
-  // Below this mass, float posteriors have lost their precision: the leaf keeps its values.
-  if (!(sums.mass > 1e-25)) return;
+HOST_DEVICE void Refit(const Moments<double>& sums, LeafLimits least, Dtype* mean,
+                       Dtype* variance) {
+  // Below 1e-25, float posteriors have lost their precision.
+  if (!(sums.mass >= least.mass && sums.mass > 1e-25)) return;
   const double shift = sums.first / sums.mass, spread = sums.second / sums.mass - shift * shift;
   *mean += shift;
-  *variance = spread > floor ? spread : floor;
+  *variance = spread > least.variance ? spread : least.variance;
 }
 
 // All iterations at once on the CPU's vector unit, with a sample in each lane. The tasks below
 // are its reference, and serve double and the GPU.
 void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& label,
-                           const Blob<float>& weight, int iterations, double floor,
+                           const Blob<float>& weight, int iterations, LeafLimits least,
                            Blob<float>* leaves);
 
 // One item is one sample in one tree.
@@ -51,7 +59,7 @@ struct RefitLeaf {
   const Dtype* label;           // M
   const Dtype* weight;          // M
   const Dtype* label_variance;  // 1
-  double floor_share;
+  double floor_share, least_mass;
   Dtype* leaves;  // 2 x T x L
 
   template <typename Team>
@@ -63,7 +71,8 @@ struct RefitLeaf {
     }
     sums = {team.Sum(sums.mass), team.Sum(sums.first), team.Sum(sums.second)};
     if (team.leads()) {
-      Refit(sums, floor_share * label_variance[0], leaves + leaf, leaves + leaf_count + leaf);
+      Refit(sums, {floor_share * label_variance[0], least_mass}, leaves + leaf,
+            leaves + leaf_count + leaf);
     }
   }
 };
@@ -104,7 +113,8 @@ class LeafUpdate {
     const int iterations = param_.leaf_update_iterations();
     if constexpr (std::is_same_v<Device, Cpu> && std::is_same_v<Dtype, float>) {
       UpdateLeavesOnVectors(log_reach_, label_, weight_, iterations,
-                            floor_share() * label_variance->cpu_data()[0], leaves);
+                            {floor_share() * label_variance->cpu_data()[0], param_.min_leaf_mass()},
+                            leaves);
     } else {
       for (int i = 0; i < iterations; ++i) Iterate<Device>(label_variance, leaves);
     }
@@ -130,7 +140,7 @@ class LeafUpdate {
         forest.count(),
         RefitLeaf<Dtype>{samples, forest.count(), Device::Read(&posterior_), Device::Read(&label_),
                          Device::Read(&weight_), Device::Read(label_variance), floor_share(),
-                         Device::Write(leaves)});
+                         param_.min_leaf_mass(), Device::Write(leaves)});
   }
 
   const CappedLikelihoodParameter param_;

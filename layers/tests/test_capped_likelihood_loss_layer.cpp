@@ -117,6 +117,29 @@ TYPED_TEST(CappedLossTest, LeafUpdateHonoursWeightsCapAndFloor) {
   ExpectClose(Values(*net.leaves()), {10.4, 30, 2.435, 9}, 1e-6);
 }
 
+TYPED_TEST(CappedLossTest, ChildrenDoNotDragAnAdultLeafDown) {
+  // The adult leaf takes about a thousandth of these children's mass.
+  for (const auto& [setting, adult] : {std::pair("", 40.0), std::pair("min_leaf_mass: 0", 8.0)}) {
+    ForestNet<typename TypeParam::Dtype> net(
+        {2, 1, 1, 2}, std::string("leaf_update_batches: 1 leaf_update_iterations: 1 ") + setting);
+    Assign({3, 3}, net.blob("features"));
+    Assign({8, 8}, net.blob("label"));
+    Assign({1, 1}, net.blob("weight"));
+    Assign({6, 40, 9, 225}, net.leaves());
+    net.Forward();
+    const std::vector<double> leaves = Values(*net.leaves());
+    ExpectClose({leaves[0], leaves[1]}, {8, adult}, 1e-5);
+  }
+}
+
+TYPED_TEST(CappedLossTest, LogEpsilonCapsWhereDensitiesUnderflow) {
+  ForestNet<typename TypeParam::Dtype> net({2, 1, 1, 2}, "log_epsilon: -2000");
+  Assign({50, 100}, net.blob("label"));  // ln p is -1250 and -5000, less ln sqrt(2 pi).
+  Assign({1, 1}, net.blob("weight"));
+  Assign({1e-9, 0, 1, 1}, net.leaves());  // Not as created, so they stay.
+  EXPECT_NEAR(net.ForwardBackward(), (1250 + std::log(2 * M_PI) / 2) / 2, 1e-2);
+}
+
 TYPED_TEST(CappedLossTest, NewLeavesFollowTheLabelsScale) {
   for (double scale : {1e-3, 1.0, 1e4}) {
     ForestNet<typename TypeParam::Dtype> net({5, 1, 1, 2}, "");

@@ -96,8 +96,9 @@ TYPED_TEST(ForestReferenceTest, LossAndGradient) {
 
 TYPED_TEST(ForestReferenceTest, LeafUpdate) {
   for (const Json& json : this->Cases()) {
-    const auto net =
-        this->Run(json, "leaf_update_batches: 1 leaf_update_iterations: 1 min_std_share: 1e-9");
+    const auto net = this->Run(
+        json,
+        "leaf_update_batches: 1 leaf_update_iterations: 1 min_std_share: 1e-9 min_leaf_mass: 0");
     ExpectClose(Values(*net->leaves()), this->LeavesOf(json["expected"]["one_leaf_update"]),
                 this->kTolerance);
   }
