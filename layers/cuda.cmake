@@ -1,6 +1,7 @@
 # Adds Caffe's CUDA code and ours to the build.
-# Code for sm_80 also runs on 86 to 89; newer chips than these compile the PTX at start.
-set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120-real 75-virtual)
+# Code for sm_80 also runs on 86 to 89; newer chips than these compile the PTX at start. It is
+# sm_80's, the first that has bf16 products.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120-real 80-virtual)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 enable_language(CUDA)

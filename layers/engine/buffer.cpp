@@ -15,9 +15,7 @@ void Buffer::Grow(size_t bytes) {
     memory_.reset(memory, [bytes](void* mapped) { munmap(mapped, bytes); });
   } else {
 #ifndef CPU_ONLY
-    const cudaError_t status = cudaMalloc(&memory, bytes);
-    LOG_IF(FATAL, status != cudaSuccess)
-        << "GPU: " << cudaGetErrorString(cudaGetLastError()) << "; try a smaller batch_size";
+    CUDA_CHECK(cudaMalloc(&memory, bytes));
     memory_.reset(memory, cudaFree);
     CUDA_CHECK(cudaMemset(memory, 0, bytes));
 #endif

@@ -21,6 +21,7 @@ class Buffer {
   T* get() const {
     return static_cast<T*>(memory_.get());
   }
+  size_t bytes() const { return bytes_; }
 
  private:
   void Grow(size_t bytes);

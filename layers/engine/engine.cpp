@@ -2,6 +2,7 @@
 
 #include <boost/make_shared.hpp>
 
+#include "engine/chip.hpp"
 #include "engine/convolution_block.hpp"
 #include "engine/cpu/threaded_layers.hpp"
 #include "engine/fast_inner_product_layer.hpp"
@@ -70,10 +71,22 @@ class FastEngine : public Engine<float> {
   std::shared_ptr<ConvolutionBlock> block_;  // The one whose layers are being created.
 };
 
+void RequireSupportedDevice(const NetParameter& net) {
+#ifndef CPU_ONLY
+  if (Caffe::mode() != Caffe::GPU) return;
+  int device;
+  cudaDeviceProp properties;
+  CUDA_CHECK(cudaGetDevice(&device));
+  CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
+  Chip{properties.name, properties.major, properties.minor}.RequireSupport(net.precision());
+#endif
+}
+
 }  // namespace
 
 template <>
 shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
+  RequireSupportedDevice(net);
   // debug_info reads every blob, so nothing could be fused.
   if (net.engine() == NetParameter::CAFFE || net.debug_info()) {
     LOG_IF(FATAL, net.precision() != NetParameter::FP32) << "bf16 needs the fast engine";
@@ -90,6 +103,7 @@ shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
 
 template <>
 shared_ptr<Engine<double>> MakeEngine(const NetParameter& net) {
+  RequireSupportedDevice(net);
   return boost::make_shared<Engine<double>>();
 }
 

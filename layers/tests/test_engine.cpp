@@ -1,11 +1,12 @@
 // The fast engine against Caffe's own CPU code.
 #include <omp.h>
 
+#include <optional>
 #include <sstream>
 
 #include "caffe/sgd_solvers.hpp"
 #include "support/random.hpp"
-#include "tests/support.hpp"
+#include "tests/bf16_rounding.hpp"
 
 namespace caffe {
 
@@ -80,6 +81,7 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
       solvers_[fast].reset(new SGDSolver<float>(param));
       FillCoarse(net(fast).input_blobs()[0], false);
     }
+    if (GetParam().precision == NetParameter::BF16) rounding_.emplace(&net(false));
   }
 
   // Values that every precision holds exactly.
@@ -115,9 +117,11 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
   }
 
   // Rounding flips some ReLUs and pooling winners, each of which moves a whole gradient; the share
-  // flipped is about the rounding error, so the norm grows as its root.
+  // flipped is about the rounding error, so the norm grows as its root. The reference cannot round
+  // as TF32 does, since that differs between cuDNN's kernels.
   double KinkTolerance() const {
-    return GetParam().tolerance > 1e-4 ? 1.5 * std::sqrt(GetParam().tolerance) : 1e-4;
+    const bool tf32 = GetParam().mode == Caffe::GPU && !rounding_;
+    return tf32 ? 1.5 * std::sqrt(GetParam().tolerance) : GetParam().tolerance;
   }
 
   void ExpectSameGradients(double tolerance) {
@@ -131,6 +135,22 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
         tolerance);
   }
 
+  void CheckFirstLayerOfVgg(bool input_diff) {
+    for (int side : {1, 7, 90}) {
+      Layers layers(5, 3, side, side + 2);
+      Build(layers.Convolution("a", 64).Relu().Add("loss", "TanH", "loss_weight: 1"), "",
+            input_diff);
+      // Then no precision rounds the sums differently, and no ReLU flips.
+      OnBoth([](Solver<float>&, Net<float>& net) {
+        for (const auto& parameter : net.params()) FillCoarse(parameter.get(), false);
+        net.params()[0]->scale_data(1. / 8);
+      });
+      ForwardAndBackward();
+      ExpectSameData("a");
+      ExpectSameGradients(GetParam().tolerance);
+    }
+  }
+
   static Layers SmallVgg() {
     Layers layers(5, 3, 14, 11);
     layers.Convolution("a", 16).Relu().Convolution("b", 32).Relu().Pool();
@@ -139,6 +159,7 @@ class EngineTest : public testing::TestWithParam<EngineCase> {
   }
 
   std::unique_ptr<SGDSolver<float>> solvers_[2];
+  std::optional<Bf16Rounding> rounding_;
 };
 
 TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
@@ -191,30 +212,14 @@ TEST_P(EngineTest, LargeLayersOnAnyNumberOfThreads) {
   omp_set_num_threads(usual_threads);
 }
 
-TEST_P(EngineTest, FirstLayerOfVgg) {
-  for (int side : {1, 7, 90}) {
-    for (bool input_diff : {false, true}) {
-      Layers layers(5, 3, side, side + 2);
-      Build(layers.Convolution("a", 64).Relu().Add("loss", "TanH", "loss_weight: 1"), "",
-            input_diff);
-      // Then no precision rounds the sums differently, and no ReLU flips.
-      OnBoth([](Solver<float>&, Net<float>& net) {
-        for (const auto& parameter : net.params()) FillCoarse(parameter.get(), false);
-        net.params()[0]->scale_data(1. / 8);
-      });
-      ForwardAndBackward();
-      ExpectSameData("a");
-      ExpectSameGradients(GetParam().tolerance);
-    }
-  }
-}
+// Without the input's diff, bf16 runs only kernels of our own.
+TEST_P(EngineTest, FirstLayerOfVgg) { CheckFirstLayerOfVgg(false); }
+TEST_P(EngineTest, FirstLayerOfVggWithInputDiff) { CheckFirstLayerOfVgg(true); }
 
 TEST_P(EngineTest, LayersOfResidualNets) {
   const string pools[] = {"kernel_size: 3 stride: 2", "kernel_size: 3 stride: 2 pad: 1",
                           "kernel_h: 2 kernel_w: 5 stride: 3 pad: 1", "global_pooling: true"};
   for (const string& pool : pools) {
-    // Among a whole image's values, bf16 cannot tell the largest from the next.
-    if (pool == pools[3] && GetParam().precision == NetParameter::BF16) continue;
     for (const string statistics : {"false", "true"}) {
       Layers layers(3, 20, 19, 22);
       layers.Convolution("a", 48, "kernel_size: 7 pad: 3 stride: 2 bias_term: false");

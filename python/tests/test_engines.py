@@ -33,26 +33,69 @@ def relative_error(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-def test_vgg16_step(setup):
-    hardware, tolerance = setup
+def small_vgg16():
     recipe = load_recipe("vgg_face").net
     net = nets.with_layers(recipe, [layer for layer in recipe.layer if layer.type != "Dropout"])
     data = net.layer[0]
     data.sample_param.batch_size, data.face_param.face_size, data.face_param.crop_size = 4, 72, 64
     data.face_param.scale.append(1 / 64)
-    net = nets.reading(net, synthetic_faces(72, seed=0, count=16).file)
+    return nets.reading(net, synthetic_faces(72, seed=0, count=16).file)
+
+
+def test_vgg16_step(setup):
+    hardware, tolerance = setup
     results = []
     for each in (REFERENCE, hardware):
-        stepper = Stepper(net, False, each)  # Takes two steps.
+        stepper = Stepper(small_vgg16(), False, each)  # Takes two steps.
         blobs = {name: stepper.net.blobs[name].data.copy() for name in ("pool3", "fc7", "features")}
         steps = {name: blobs[0].diff.copy() for name, blobs in stepper.net.params.items()}
         results.append((blobs, steps))
     (expected_blobs, expected_steps), (blobs, steps) = results
     for name in blobs:
         assert relative_error(blobs[name], expected_blobs[name]) < tolerance, name
+    if hardware.precision == "bf16":
+        return  # The next test holds its gradients to a tenth of the bound below.
     for name in steps.keys() - {"forest", "loss"}:
         # Rounding flips a share of ReLUs and pooling winners; the norm grows as that share's root.
         assert relative_error(steps[name], expected_steps[name]) < 2 * tolerance**0.5, name
+
+
+def in_bf16(values):
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def test_vgg16_gradients_in_bf16(gpu):
+    """Each of Caffe's layers gets the rounded input that ours had, so the same ReLUs open."""
+    hardware, tolerance = SETUPS["gpu-bf16"]
+    definition = nets.in_phase(small_vgg16(), "TRAIN")
+    pooled = {layer.bottom[0] for layer in nets.layers_of(definition, "Pooling")}
+    ours = Stepper(definition, False, hardware).net
+    weights = {name: [x.data.copy() for x in blobs] for name, blobs in ours.params.items()}
+    ours.clear_param_diffs()
+    ours.forward()
+    seen = {name: ours.blobs[name].data.copy() for name in ours.blobs.keys() - pooled}
+    ours.backward()
+    gradients = {name: blobs[0].diff.copy() for name, blobs in ours.params.items()}
+
+    reference = Stepper(definition, False, REFERENCE).net
+    load_into(reference, weights)
+    reference.clear_param_diffs()
+    for name in definition.layer[0].top:
+        reference.blobs[name].data[...] = seen[name]
+    for layer in definition.layer[1:]:
+        if layer.type in nets.FILLED:
+            source = layer.bottom[0]
+            assert relative_error(seen[source], reference.blobs[source].data) < tolerance / 10
+            reference.blobs[source].data[...] = in_bf16(seen[source])
+            reference.params[layer.name][0].data[...] = in_bf16(weights[layer.name][0])
+        reference.forward(start=layer.name, end=layer.name)
+        if layer.name in pooled:  # Pooling adds the bias to sums that are rounded already.
+            sums, bias = reference.blobs[layer.name].data, weights[layer.name][1][:, None, None]
+            sums[...] = in_bf16(sums - bias) + bias
+    reference.backward()
+    for name in gradients.keys() - {"forest", "loss"}:
+        assert relative_error(gradients[name], reference.params[name][0].diff) < tolerance, name
 
 
 def test_paces_agree_repeat_and_move_between_devices(setup, recipe, faces):

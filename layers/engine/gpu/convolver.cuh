@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "engine/gpu/activation.cuh"
-#include "engine/gpu/cudnn_plan.hpp"
+#include "engine/gpu/cudnn_context.hpp"
 #include "engine/gpu/layout.cuh"
 #include "engine/gpu/stem.cuh"
 
@@ -18,8 +18,9 @@ class GpuConvolver : public Convolver {
     return shape.convolved.channels % kGroup == 0 && AsCudnnSees(shape).input.count() <= INT_MAX;
   }
 
-  explicit GpuConvolver(const BlockShape& shape)
-      : shape_(shape),
+  GpuConvolver(const BlockShape& shape, std::shared_ptr<CudnnContext> cudnn)
+      : cudnn_(std::move(cudnn)),
+        shape_(shape),
         cudnn_shape_(AsCudnnSees(shape)),
         filters_{shape.convolved.channels, shape.input.channels, shape.kernel, shape.kernel},
         pitch_(cudnn_shape_.input.channels * cudnn_shape_.kernel * cudnn_shape_.kernel) {
@@ -45,9 +46,7 @@ class GpuConvolver : public Convolver {
       return;
     }
     const CudnnOperands fused{input, weights, result, bias};
-    const CudnnPlan* plan =
-        bias ? CudnnPlan::Fastest(Problem(CudnnProblem::kForwardBiased), fused) : nullptr;
-    if (plan) return plan->Run(fused);
+    if (bias && cudnn_->TryRun(Problem(CudnnProblem::kForwardBiased), fused)) return;
     Run(CudnnProblem::kForward, {input, weights, result});
     if (bias || shape_.relu) Activate<1>(shape_, result, bias, result, nullptr);
   }
@@ -76,21 +75,11 @@ class GpuConvolver : public Convolver {
     };
     if (!weight_gradient.values) return propagate();
     T* packed = weight_diff_.Reserve<T>(filters_.samples * pitch_);
-    const CudnnOperands operands{input, packed, diff};
-    Plan(CudnnProblem::kWeightGradient, operands).RunBeside(operands, propagate);
+    cudnn_->RunBeside(Problem(CudnnProblem::kWeightGradient), {input, packed, diff}, propagate);
     UnpackChannelsLast(filters_, packed, pitch_, weight_gradient);
   }
 
  private:
-  static BlockShape AsCudnnSees(BlockShape shape) {
-    if (shape.input.channels % kGroup == 0) return shape;
-    const int window = shape.input.channels * shape.kernel * shape.kernel;
-    shape.input = shape.convolved;
-    shape.input.channels = (window + kGroup - 1) / kGroup * kGroup;
-    shape.kernel = shape.stride = 1;
-    shape.pad = 0;
-    return shape;
-  }
   bool unfolds() const { return shape_.input.channels % kGroup != 0; }
   const T* Unfolded(const void* input) {
     T* unfolded = unfolded_.Reserve<T>(cudnn_shape_.input.count());
@@ -101,14 +90,8 @@ class GpuConvolver : public Convolver {
   CudnnProblem Problem(CudnnProblem::Pass pass) const {
     return {pass, cudnn_shape_, std::is_same_v<T, float> ? CUDNN_DATA_FLOAT : CUDNN_DATA_BFLOAT16};
   }
-  const CudnnPlan& Plan(CudnnProblem::Pass pass, const CudnnOperands& operands) const {
-    const CudnnPlan* plan = CudnnPlan::Fastest(Problem(pass), operands);
-    LOG_IF(FATAL, !plan) << "cuDNN has no deterministic kernel for " << Problem(pass).Name()
-                         << "; use --engine caffe";
-    return *plan;
-  }
   void Run(CudnnProblem::Pass pass, const CudnnOperands& operands) const {
-    Plan(pass, operands).Run(operands);
+    cudnn_->Run(Problem(pass), operands);
   }
 
   void Propagate(const void* convolved_diff, T* input_diff) {
@@ -117,6 +100,7 @@ class GpuConvolver : public Convolver {
     if (unfolds()) Fold(shape_, target, pitch_, input_diff);
   }
 
+  const std::shared_ptr<CudnnContext> cudnn_;
   const BlockShape shape_, cudnn_shape_;
   const ImageShape filters_;
   const int pitch_;  // Values in one packed filter.

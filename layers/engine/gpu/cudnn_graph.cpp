@@ -102,6 +102,16 @@ CudnnDescriptor& CudnnDescriptor::Finalize() {
   return *this;
 }
 
+BlockShape AsCudnnSees(BlockShape shape) {
+  if (shape.input.channels % kGroup == 0) return shape;
+  const int window = shape.input.channels * shape.kernel * shape.kernel;
+  shape.input = shape.convolved;
+  shape.input.channels = (window + kGroup - 1) / kGroup * kGroup;
+  shape.kernel = shape.stride = 1;
+  shape.pad = 0;
+  return shape;
+}
+
 std::string CudnnProblem::Name() const {
   static const char* const kPasses[] = {"forward", "biased", "input-gradient", "weight-gradient"};
   const ImageShape& in = shape.input;
@@ -131,10 +141,9 @@ CudnnDescriptor CudnnProblem::Graph(cudnnHandle_t handle) const {
   } else {
     operations.push_back(Convolution(*this, output));
   }
-  return CudnnDescriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-      .Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
-      .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
-      .Finalize();
+  CudnnDescriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  if (handle) graph.Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle);
+  return graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).Finalize();
 }
 
 }  // namespace caffe

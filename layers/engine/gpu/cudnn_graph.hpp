@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/gpu/group.hpp"
 #include "engine/kernels.hpp"
 
 #define CUDNN_CHECK(call)                                              \
@@ -47,6 +48,9 @@ class CudnnDescriptor {
   std::shared_ptr<void> descriptor_;
 };
 
+// Channels that do not come in groups are unfolded first (layout.cuh), which leaves a 1 x 1.
+BlockShape AsCudnnSees(BlockShape shape);
+
 struct CudnnProblem {
   enum Pass { kForward, kForwardBiased, kInputGradient, kWeightGradient };
   // The tensors' identifiers. A gradient takes that of the tensor that it belongs to.
@@ -57,7 +61,7 @@ struct CudnnProblem {
   cudnnDataType_t type;
 
   std::string Name() const;
-  CudnnDescriptor Graph(cudnnHandle_t handle) const;
+  CudnnDescriptor Graph(cudnnHandle_t handle /* or null */) const;
 };
 
 }  // namespace caffe

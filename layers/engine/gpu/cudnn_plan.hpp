@@ -1,39 +1,43 @@
-// A convolution pass on the fastest deterministic kernel that cuDNN offers for it.
+// The deterministic kernels that cuDNN offers for a convolution pass.
 #pragma once
 
-#include <functional>
-#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
 
-#include "engine/buffer.hpp"
 #include "engine/gpu/cudnn_graph.hpp"
 
 namespace caffe {
 
-// All channels-last and of the problem's type, but for the bias, which is float.
-struct CudnnOperands {
-  const void *input, *weights, *output, *bias = nullptr;
+// The GPU to plan for: that of a handle, or one that a device property descriptor describes.
+using CudnnTarget = std::variant<cudnnHandle_t, CudnnDescriptor>;
+
+struct CudnnPlan {
+  CudnnDescriptor descriptor;
+  size_t workspace_bytes;
+  bool uses_tensor_cores;
 };
 
-class CudnnPlan {
+// The most that one pass may take. Two run at once, and the net may still be growing.
+inline size_t WorkspaceLimit(size_t free_bytes) { return free_bytes / 3; }
+
+class CudnnCandidates {
  public:
-  // Times cuDNN's candidates on the operands, once for each problem and GPU. The choice is kept
-  // under $SPDRF_CACHE, so that later runs start sooner and repeat their sums exactly.
-  // Null if cuDNN has no kernel for the problem.
-  static const CudnnPlan* Fastest(const CudnnProblem& problem, const CudnnOperands& operands);
-  void Run(const CudnnOperands& operands) const;
-  // Runs on a second stream, beside whatever `meanwhile` launches, so that each fills the
-  // processors that the other leaves idle. Later work waits for both.
-  void RunBeside(const CudnnOperands& operands, const std::function<void()>& meanwhile) const;
+  CudnnCandidates(const CudnnProblem& problem, CudnnTarget target);
+
+  // The first `suggested` are cuDNN's best guesses, in order; the others are its slow fallbacks.
+  int size() const { return configurations_.size(); }
+  int suggested() const { return suggested_; }
+  // Empty if the candidate is not deterministic, rounds more than it must, or does not fit.
+  std::optional<CudnnPlan> Build(int candidate, size_t workspace_limit) const;
 
  private:
-  CudnnPlan() : plan_(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {}
-  static std::unique_ptr<CudnnPlan> Build(const CudnnDescriptor& configuration);
-  static std::unique_ptr<CudnnPlan> Choose(const CudnnProblem&, const CudnnOperands&);
-  void Launch(const CudnnOperands& operands, cudaStream_t stream, Buffer* workspace) const;
-  float Milliseconds(const CudnnOperands& operands) const;
+  void AddSuggestions(cudnnBackendHeurMode_t mode);
 
-  CudnnDescriptor plan_;
-  int64_t workspace_bytes_ = 0;
+  const CudnnTarget target_;
+  const CudnnDescriptor graph_;
+  std::vector<CudnnDescriptor> configurations_;
+  int suggested_;
 };
 
 }  // namespace caffe

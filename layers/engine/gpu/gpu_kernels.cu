@@ -46,7 +46,8 @@ class GpuKernels : public Kernels {
   }
 
   std::unique_ptr<Convolver> MakeConvolver(const BlockShape& shape) const override {
-    return GpuConvolver<T>::Covers(shape) ? std::make_unique<GpuConvolver<T>>(shape) : nullptr;
+    return GpuConvolver<T>::Covers(shape) ? std::make_unique<GpuConvolver<T>>(shape, cudnn_)
+                                          : nullptr;
   }
   std::unique_ptr<Multiplier> MakeMultiplier(const ProductShape& shape) const override {
     return GpuMultiplier<T>::Covers(shape) ? std::make_unique<GpuMultiplier<T>>(shape) : nullptr;
@@ -65,16 +66,15 @@ class GpuKernels : public Kernels {
       CUDA_POST_KERNEL_CHECK;
     }
   }
+
+ private:
+  const std::shared_ptr<CudnnContext> cudnn_ = CudnnContext::OfCurrentDevice();
 };
 
 }  // namespace
 
 std::shared_ptr<Kernels> MakeGpuKernels(NetParameter::Precision precision) {
   if (precision == NetParameter::FP32) return std::make_shared<GpuKernels<float>>();
-  int device, generation;
-  CUDA_CHECK(cudaGetDevice(&device));
-  CUDA_CHECK(cudaDeviceGetAttribute(&generation, cudaDevAttrComputeCapabilityMajor, device));
-  LOG_IF(FATAL, generation < 8) << "bf16 needs a GPU of compute capability 8.0 or more";
   return std::make_shared<GpuKernels<Bf16>>();
 }
 

@@ -4,13 +4,11 @@
 #include <cuda_bf16.h>
 
 #include "caffe/common.hpp"
+#include "engine/gpu/group.hpp"
 
 namespace caffe {
 
 using Bf16 = __nv_bfloat16;
-
-// Threads take channels in groups, so that each load is at least 16 bytes wide.
-constexpr int kGroup = 8;
 
 template <typename T>
 struct alignas(16) Group {
