@@ -30,10 +30,10 @@ add_custom_command(
           caffe/proto/caffe.proto
   DEPENDS ${CAFFE}/src/caffe/proto/caffe.proto)
 add_custom_command(
-  OUTPUT ${generated}/spdrf/pace_pb2.py
-  COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/python --python_out=${generated} spdrf/pace.proto
-  DEPENDS python/spdrf/pace.proto)
-add_custom_target(pace_proto ALL DEPENDS ${generated}/spdrf/pace_pb2.py)
+  OUTPUT ${generated}/spdrf/net/pace_pb2.py
+  COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/python --python_out=${generated} spdrf/net/pace.proto
+  DEPENDS python/spdrf/net/pace.proto)
+add_custom_target(pace_proto ALL DEPENDS ${generated}/spdrf/net/pace_pb2.py)
 
 # --- Caffe's own code, compiled in a few large pieces because its headers take most of the time
 file(GLOB stock_core ${CAFFE}/src/caffe/*.cpp ${CAFFE}/src/caffe/util/*.cpp
@@ -130,4 +130,4 @@ install(FILES ${CAFFE}/LICENSE DESTINATION caffe)
 file(TOUCH ${generated}/__init__.py)
 install(FILES ${generated}/caffe/proto/caffe_pb2.py ${generated}/__init__.py
         ${CAFFE}/src/caffe/proto/caffe.proto DESTINATION caffe/proto)
-install(FILES ${generated}/spdrf/pace_pb2.py DESTINATION spdrf)
+install(FILES ${generated}/spdrf/net/pace_pb2.py DESTINATION spdrf/net)

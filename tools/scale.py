@@ -17,10 +17,11 @@ from pathlib import Path
 import numpy as np
 
 import spdrf
-from spdrf import images, selection, synthetic
-from spdrf.inventory import take_inventory
-from spdrf.run_folder import RunFolder
-from spdrf.wrong_labels import find_wrong_labels
+from spdrf.data import images, synthetic
+from spdrf.data.inventory import take_inventory
+from spdrf.run.run_folder import RunFolder
+from spdrf.stats import selection
+from spdrf.stats.wrong_labels import find_wrong_labels
 
 MORPH_IMAGES, IMAGES_A_PERSON, SIDE = 55134, 4, 36
 

@@ -53,7 +53,7 @@ exec 9>"$build/setup.lock"
 flock 9
 
 stamp=$venv/built-cuda-$cuda.stamp
-if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/pace.proto \
+if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
   -path layers/tests -prune -o -newer "$stamp" -print -quit) ]]; then
   install_system_packages ca-certificates cmake g++ ninja-build patch python3-dev python3-venv \
     libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev \

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from spdrf import images, training
-from spdrf.backend import Hardware
-from spdrf.experiment import Experiment, Options
-from spdrf.files import write_csv
-from spdrf.jobs import Workers
-from spdrf.pace_folder import Json
-from spdrf.progress import Progress
+from spdrf import training
+from spdrf.base.files import Json, write_csv
+from spdrf.base.progress import Progress
+from spdrf.data import images
+from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
-from spdrf.run_folder import RunFolder
-from spdrf.splits import Fold, Mask
-from spdrf.wrong_labels import MOST_WRONG, find_wrong_labels
+from spdrf.run.experiment import Experiment, Options
+from spdrf.run.jobs import Workers
+from spdrf.run.run_folder import RunFolder
+from spdrf.stats.splits import Fold, Mask
+from spdrf.stats.wrong_labels import MOST_WRONG, find_wrong_labels
 
 METHOD = "sp-crossfit"
 COLUMNS = ["path", "label", "prediction", "flagged", "chance_wrong", "subject"]

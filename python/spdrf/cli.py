@@ -9,16 +9,19 @@ from typing import Any
 
 import click
 
-from spdrf import auditing, prediction, preparation, reporting, timing, training
-from spdrf.backend import ENGINES, PRECISIONS, Hardware
-from spdrf.drawing import draw
-from spdrf.errors import SpdrfError
-from spdrf.files import refuse_to_replace, write_csv
-from spdrf.framing import ALIGNMENTS
-from spdrf.inventory import take_inventory
-from spdrf.methods import PAPERS
-from spdrf.model import Model
-from spdrf.splits import PROTOCOLS
+from spdrf import auditing, reporting, training
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import refuse_to_replace, write_csv
+from spdrf.data import preparation
+from spdrf.data.framing import ALIGNMENTS
+from spdrf.data.inventory import take_inventory
+from spdrf.inference import prediction
+from spdrf.inference.drawing import draw
+from spdrf.inference.model import Model
+from spdrf.net import timing
+from spdrf.net.backend import ENGINES, PRECISIONS, Hardware
+from spdrf.net.methods import PAPERS
+from spdrf.stats.splits import PROTOCOLS
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)

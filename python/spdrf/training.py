@@ -8,20 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from spdrf import briefing, reporting, synthetic
-from spdrf.backend import Hardware
-from spdrf.errors import SpdrfError
-from spdrf.experiment import Experiment, Options
-from spdrf.files import require_space, write_text
-from spdrf.jobs import Job, Workers, spread
-from spdrf.methods import PAPERS, pretrainer
-from spdrf.pace_folder import Json
-from spdrf.paces import reopen_if_damaged
-from spdrf.preparation import framing_of
-from spdrf.progress import Progress
-from spdrf.results import describe_results, write_results
-from spdrf.run_folder import RunFolder
-from spdrf.schedule import Schedule
+from spdrf import reporting
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import Json, require_space, write_text
+from spdrf.base.progress import Progress
+from spdrf.data import synthetic
+from spdrf.data.preparation import framing_of
+from spdrf.net.backend import Hardware
+from spdrf.net.methods import PAPERS, pretrainer
+from spdrf.run import briefing
+from spdrf.run.experiment import Experiment, Options
+from spdrf.run.jobs import Job, Workers, spread
+from spdrf.run.paces import reopen_if_damaged
+from spdrf.run.results import describe_results, write_results
+from spdrf.run.run_folder import RunFolder
+from spdrf.run.schedule import Schedule
 
 
 def train(

@@ -10,10 +10,11 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from spdrf import Hardware, backend, cli, reporting
-from spdrf.faces import read_faces, write_faces
-from spdrf.recipe import BUILT_IN
-from spdrf.synthetic import synthetic_faces
+from spdrf import Hardware, cli, reporting
+from spdrf.data.faces import read_faces, write_faces
+from spdrf.data.synthetic import synthetic_faces
+from spdrf.net import backend
+from spdrf.net.recipe import BUILT_IN
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from conftest import altered, edit, predictions, rows_of
 
-from spdrf import Model, SpdrfError, backend, train
-from spdrf.learner import Learner
-from spdrf.run_folder import RunFolder
+from spdrf import Model, SpdrfError, train
+from spdrf.net import backend
+from spdrf.net.learner import Learner
+from spdrf.run.run_folder import RunFolder
 
 EVERY_METHOD = "drf,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,drf-oracle,drf-median"
 

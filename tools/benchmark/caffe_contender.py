@@ -17,11 +17,11 @@ from workload import (
     serve,
 )
 
-from spdrf import backend, nets
-from spdrf.backend import Hardware, Message
-from spdrf.faces import Face, write_faces
-from spdrf.recipe import load_recipe
-from spdrf.timing import Stepper
+from spdrf.data.faces import Face, write_faces
+from spdrf.net import backend, nets
+from spdrf.net.backend import Hardware, Message
+from spdrf.net.recipe import load_recipe
+from spdrf.net.timing import Stepper
 
 FACES = 512
 

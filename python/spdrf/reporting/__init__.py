@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from spdrf.errors import SpdrfError
-from spdrf.files import refuse_to_replace, write_text
-from spdrf.run_folder import RunFolder
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import refuse_to_replace, write_text
+from spdrf.run.run_folder import RunFolder
 
 
 def report(runs: Iterable[Path | str] | Path | str, out: Path | str | None = None) -> Path:

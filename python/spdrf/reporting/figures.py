@@ -12,11 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from spdrf import backend, methods, metrics
-from spdrf.intervals import LEVEL
+from spdrf.net import backend, methods
 from spdrf.reporting import table
 from spdrf.reporting.reported_run import ReportedRun
-from spdrf.scores import Values
+from spdrf.stats import metrics
+from spdrf.stats.intervals import LEVEL
+from spdrf.stats.scores import Values
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 COLOURS = {

@@ -10,9 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from spdrf import backend
-from spdrf.files import replacing
-from spdrf.pace_folder import Json
+from spdrf.base.files import Json, replacing
+from spdrf.net import backend
 from spdrf.reporting import figures, published, table
 from spdrf.reporting.reported_run import ReportedRun
 

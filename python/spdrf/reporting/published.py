@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spdrf import nets
-from spdrf.backend import Message, proto
-from spdrf.recipe import BUILT_IN, load_recipe, parse_prototxt
+from spdrf.net import nets
+from spdrf.net.backend import Message, proto
+from spdrf.net.recipe import BUILT_IN, load_recipe, parse_prototxt
 from spdrf.reporting.reported_run import ReportedRun
 
 # Releases of one data set differ by a few images. Further off, it is another data set.

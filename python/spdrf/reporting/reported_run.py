@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from spdrf import names, nets
-from spdrf.backend import Message
-from spdrf.outcomes import Outcome
-from spdrf.pace_folder import Json, PaceFolder
-from spdrf.pace_pb2 import PaceParameter
-from spdrf.recipe import parse_prototxt, read_net
-from spdrf.run_folder import RunFolder
-from spdrf.splits import linked_groups
+from spdrf.base.files import Json
+from spdrf.data import names
+from spdrf.net import nets
+from spdrf.net.backend import Message
+from spdrf.net.pace_pb2 import PaceParameter
+from spdrf.net.recipe import parse_prototxt, read_net
+from spdrf.run.outcomes import Outcome
+from spdrf.run.pace_folder import PaceFolder
+from spdrf.run.run_folder import RunFolder
+from spdrf.stats.splits import linked_groups
 
 
 @dataclass(frozen=True)

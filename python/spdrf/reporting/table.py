@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spdrf.files import write_csv, write_text
-from spdrf.pace_folder import Json
+from spdrf.base.files import Json, write_csv, write_text
 from spdrf.reporting.reported_run import ReportedRun
 
 WITH_INTERVALS = ("mae", "cs5", "mae_minus_drf")

@@ -1,0 +1,134 @@
+"""Atomic writes, locks, and the cache."""
+
+import csv
+import fcntl
+import hashlib
+import logging
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from spdrf.base.errors import SpdrfError
+
+Json = dict[str, Any]
+
+log = logging.getLogger("spdrf")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    except (OSError, SpdrfError) as error:
+        # Caffe's errors have no number.
+        if "No space left on device" not in str(error):
+            raise
+        raise SpdrfError(
+            f"the disk is full, so {path} was not written. What was saved before is whole: "
+            "free some space, and run the same command again"
+        ) from error
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(folder: Path, start: str = "") -> None:
+    """Remove what a killed process left. The caller holds the lock on those files."""
+    for path in folder.rglob(f".{start}*.partial"):
+        path.unlink()
+
+
+def refuse_to_replace(path: Path, unless_it_has: bytes) -> None:
+    """A path that the user typed may replace only an earlier output, known by its first bytes."""
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise SpdrfError(f"{path} is a folder or a device; name a file")
+    with path.open("rb") as file:
+        start = file.read(512)
+    if start and unless_it_has not in start:
+        raise SpdrfError(f"{path} exists and holds something else, so it is not replaced")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def as_cell(value: object) -> object:
+    """Keep a spreadsheet from running a file name as a formula; leave an unknown number empty."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return "" if value != value else value
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(columns)
+        table.writerows(map(as_cell, row) for row in rows)
+
+
+def checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            total = zlib.crc32(piece, total)
+    return total
+
+
+def write_with_checksum(path: Path, write: Callable[[Path], object]) -> None:
+    with replacing(path) as scratch:
+        write(scratch)
+        write_text(path.with_suffix(".crc"), str(checksum(scratch)))
+
+
+def is_intact(path: Path) -> bool:
+    record = path.with_suffix(".crc")
+    return path.exists() and record.exists() and record.read_bytes() == b"%d" % checksum(path)
+
+
+@contextmanager
+def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """The system frees the lock when its process dies, however it dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as file:
+        fcntl.flock(file, mode)
+        yield
+
+
+def require_space(folder: Path, size: float, purpose: str) -> None:
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if (free := shutil.disk_usage(existing).free) < size:
+        raise SpdrfError(
+            f"{purpose} needs {size / 1e9:.3g} GB in {folder}, but only {free / 1e9:.3g} GB is free"
+        )
+
+
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("SPDRF_CACHE") or user_cache / "spdrf").absolute()
+
+
+def cached(kind: str, key: object, write: Callable[[Path], object]) -> Path:
+    """The HDF5 file for `key`, which must hold all that the contents depend on.
+
+    It is written if absent or damaged. Processes that want it together take turns.
+    """
+    name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+    path = cache_folder() / kind / f"{name}.h5"
+    with locked(path.with_suffix(".lock")):
+        if not is_intact(path):
+            if path.exists() and path.with_suffix(".crc").exists():
+                log.warning(f"{path} is damaged, and is made again")
+            remove_scratch(path.parent, name)
+            write_with_checksum(path, write)
+    return path

@@ -1,0 +1,124 @@
+"""Finds faces and their eyes with MTCNN, the detector that the paper's authors used."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from spdrf.data import images
+from spdrf.data.images import Image
+
+Boxes = NDArray[np.floating]  # N x (left, top, right, bottom)
+
+SMALLEST_FACE_PIXELS, SMALLEST_FACE_SHARE = 20, 1 / 24  # Of the side of a square of equal area.
+PYRAMID_STEP = 0.709
+# The least confidence for a candidate to pass the first net, the second, and the third twice.
+THRESHOLDS = 0.6, 0.7, 0.5, 0.8
+# For another search, where that finds nothing: more candidates, but a stricter last word.
+SECOND_THRESHOLDS = 0.3, 0.1, 0.1, 0.97
+STAGES = ("rnet", 24), ("onet", 48), ("onet", 48)
+WINDOW, WINDOW_STRIDE = 12, 2
+MOST_CANDIDATES = 1500
+
+
+@dataclass(frozen=True)
+class Detection:
+    box: NDArray[np.floating]
+    eyes: NDArray[np.floating]  # 2 x (x, y), the one on the image's left first.
+
+
+def find_faces(image: Image) -> list[Detection]:
+    """The largest first. A large photograph is searched at a million pixels."""
+    rgb = cv2.cvtColor(images.shrunk(image), cv2.COLOR_BGR2RGB)
+    shrink = max(rgb.shape[:2]) / max(image.shape[:2])
+    found = _search(rgb, THRESHOLDS) or _search(rgb, SECOND_THRESHOLDS)
+    return [Detection(x.box / shrink, (x.eyes + 0.5) / shrink - 0.5) for x in found]
+
+
+def _search(rgb: NDArray[Any], thresholds: Sequence[float]) -> list[Detection]:
+    boxes = _proposals(rgb, thresholds[0])
+    for (name, side), threshold in zip(STAGES, thresholds[1:], strict=True):
+        if not len(boxes):
+            return []
+        squares = _squared(boxes)
+        shifts, *landmarks, chances = _run(name, np.array([_patch(rgb, x, side) for x in squares]))
+        boxes = _corrected(squares, shifts)
+        kept = _suppress(boxes, chances[:, 1], threshold, 0.7, by_smaller=name == "onet")
+        boxes, squares = boxes[kept], squares[kept]
+    shares = landmarks[0][kept].reshape(-1, 2, 5).transpose(0, 2, 1)[:, :2]
+    eyes = squares[:, None, :2] + shares * (squares[:, None, 2:] - squares[:, None, :2]) - 1
+    return [Detection(boxes[i], eyes[i]) for i in np.argsort(-_areas(boxes), kind="stable")]
+
+
+def _proposals(rgb: NDArray[Any], threshold: float) -> Boxes:
+    """Slide the first net's window over ever smaller copies of the image."""
+    scale = WINDOW / max(SMALLEST_FACE_PIXELS, SMALLEST_FACE_SHARE * rgb[..., 0].size ** 0.5)
+    found = [np.empty((0, 5))]
+    while min(rgb.shape[:2]) * scale >= WINDOW:
+        shifts, chances = (head[0] for head in _run("pnet", images.scaled(rgb, scale)[None]))
+        down, across = np.nonzero(chances[1] > threshold)
+        corners = WINDOW_STRIDE * np.column_stack([across, down])
+        windows = np.hstack([corners, corners + WINDOW]) / scale
+        boxes = _corrected(windows, shifts[:, down, across].T)
+        level = np.column_stack([boxes, chances[1, down, across]])
+        found.append(level[_suppress(windows, level[:, 4], 0, 0.5)])
+        scale *= PYRAMID_STEP
+    every = np.vstack(found)
+    return every[_suppress(every[:, :4], every[:, 4], 0, 0.7), :4]
+
+
+def _run(name: str, batch: NDArray[Any]) -> list[NDArray[np.float32]]:
+    return list(_net(name).run(None, {"rgb": batch.astype(np.float32)}))
+
+
+@functools.cache
+def _net(name: str) -> Any:
+    from spdrf.data import detector_nets  # Slow to import, and training seldom needs it.
+
+    return detector_nets.load(name)
+
+
+def _patch(rgb: NDArray[Any], square: Boxes, side: int) -> NDArray[Any]:
+    """Black where the square passes the image's edge."""
+    left, top, right, bottom = map(int, square)
+    patch = np.zeros((bottom - top, right - left, 3), np.uint8)
+    inside = rgb[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+    patch[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]] = inside
+    return cv2.resize(patch, (side, side), interpolation=cv2.INTER_AREA)
+
+
+def _corrected(boxes: Boxes, shifts: Boxes) -> Boxes:
+    return boxes + shifts * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+
+
+def _squared(boxes: Boxes) -> Boxes:
+    sides = (boxes[:, 2:] - boxes[:, :2]).max(1, keepdims=True).clip(1).round()
+    corners = ((boxes[:, :2] + boxes[:, 2:] - sides) / 2).round()
+    return np.hstack([corners, corners + sides])
+
+
+def _areas(boxes: Boxes) -> NDArray[np.floating]:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).clip(0).prod(1))
+
+
+def _suppress(
+    boxes: Boxes, chances: Boxes, threshold: float, most_overlap: float, by_smaller: bool = False
+) -> NDArray[np.int64]:
+    """The confident boxes, without those that overlap a more confident one."""
+    order = np.argsort(-chances, kind="stable")[:MOST_CANDIDATES]
+    order = order[chances[order] > threshold]
+    left, top, right, bottom = boxes[order].T
+    width = np.minimum.outer(right, right) - np.maximum.outer(left, left)
+    height = np.minimum.outer(bottom, bottom) - np.maximum.outer(top, top)
+    shared, areas = width.clip(0) * height.clip(0), _areas(boxes[order])
+    whole = np.minimum.outer(areas, areas) if by_smaller else np.add.outer(areas, areas) - shared
+    overlaps = shared > most_overlap * whole
+    kept = np.ones(len(order), bool)
+    for place in range(len(order)):
+        if kept[place]:
+            kept[place + 1 :] &= ~overlaps[place, place + 1 :]
+    return order[kept]

@@ -1,0 +1,63 @@
+"""What `spdrf prepare` tells of a data set: a summary, a list of notes and a contact sheet."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from spdrf.base.files import replacing, write_csv
+from spdrf.data import images, names
+from spdrf.data.faces import Faces
+
+SHEET_COLUMNS, SHEET_ROWS, SHEET_SIDE = 12, 8, 96
+NOTES_SHOWN = 10
+UNKNOWN_PEOPLE = "unknown; a table gives them in a column named subject"
+HOW_CUT = {
+    "points": "aligned by their landmarks",
+    "detect": "detected and aligned",
+    "none": "taken as cropped already",
+}
+
+
+def take_inventory(faces: Faces) -> str:
+    """Write the notes and the sheet beside the faces file, and return the summary."""
+    rows_of = defaultdict(list)
+    for row, photo in enumerate(faces.photos):
+        rows_of[photo].append(row)
+    copies = [rows for rows in rows_of.values() if len(rows) > 1]
+    conflicts = sum(len(set(faces.labels[rows])) > 1 for rows in copies)
+    notes = faces.notes + [
+        ("copies", "; ".join(f"{faces.paths[row]} (age {faces.labels[row]:g})" for row in rows))
+        for rows in copies
+    ]
+    notes_file, sheet = (Path(f"{faces.file}.{end}") for end in ("notes.csv", "sheet.jpg"))
+    write_csv(notes_file, ["kind", "what"], notes)
+    with replacing(sheet) as scratch:
+        scratch.write_bytes(images.jpeg(_contact_sheet(faces)))
+
+    kind, how = names.kind_of(faces.paths), faces.framing and HOW_CUT[faces.framing.align]
+    low, median, high = np.quantile(faces.labels, [0, 0.5, 1])
+    lines = [
+        f"Wrote {len(faces)} faces{f' of {kind}' if kind else ''} to {faces.file}, {how}",
+        f"People: {len(set(faces.subjects) - {''}) or UNKNOWN_PEOPLE}",
+        f"Ages: {low:g} to {high:g}, median {median:g}",
+        f"Duplicates: {len(copies)} groups of identical photographs, {conflicts} with conflicting "
+        "ages; a group is never split between training and test",
+    ]
+    for heading, wanted in (("No face found, so kept whole", "no face"), ("Skipped", "skipped")):
+        listed = [what for note, what in faces.notes if note == wanted]
+        lines += [f"{heading}: {len(listed)}", *(f"  {what}" for what in listed[:NOTES_SHOWN])]
+    return "\n".join([*lines, f"All are listed in {notes_file}", f"Check the crops in {sheet}"])
+
+
+def _contact_sheet(faces: Faces) -> images.Image:
+    """Faces from the whole range of labels, in order."""
+    count = min(len(faces), SHEET_COLUMNS * SHEET_ROWS)
+    rows = np.argsort(faces.labels, kind="stable")[
+        np.linspace(0, len(faces) - 1, count).astype(int)
+    ]
+    tiles = np.full((count + -count % SHEET_COLUMNS, SHEET_SIDE, SHEET_SIDE, 3), 255, np.uint8)
+    for tile, row, face in zip(tiles, rows, faces.images(rows), strict=False):
+        tile[:] = images.resize(face, SHEET_SIDE)
+        images.caption(tile, f"{faces.labels[row]:g}", 0, 0, 12)
+    return np.vstack([np.hstack(list(x)) for x in np.split(tiles, len(tiles) // SHEET_COLUMNS)])

@@ -1,0 +1,1 @@
+"""A model in standard ONNX operators."""

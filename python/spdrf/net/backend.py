@@ -1,0 +1,174 @@
+"""The one module that imports caffe."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import caffe
+import numpy as np
+from caffe import _caffe
+from caffe.proto import caffe_pb2 as proto
+from numpy.typing import NDArray
+
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import cache_folder
+
+# Neither pycaffe nor the generated messages have types.
+Net: TypeAlias = Any
+Solver: TypeAlias = Any
+Message: TypeAlias = Any
+Weights: TypeAlias = dict[str, list[NDArray[np.float32]]]
+
+__all__ = ["proto"]
+
+CAFFE_VERSION: str = caffe.__version__
+ENGINES = ("fast", "caffe")
+PRECISIONS = ("fp32", "bf16")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where and how nets run. An engine or precision left as None is the net's own."""
+
+    gpu: int | None = None
+    engine: str | None = None
+    precision: str | None = None
+
+    def activate(self) -> None:
+        set_parts(0)
+        if self.gpu is None:
+            caffe.set_mode_cpu()
+            return
+        count = gpu_count()
+        if count < 0:
+            raise SpdrfError(
+                "this build has no GPU support: put CUDA 13's nvcc on PATH, "
+                "then run `SPDRF_CUDA=ON ./tools/setup.sh`"
+            )
+        if not 0 <= self.gpu < count:
+            found = f"GPUs 0 to {count - 1}" if count else "no GPU, or no driver for CUDA 13"
+            raise SpdrfError(f"there is no GPU {self.gpu}: this machine has {found}")
+        os.environ["SPDRF_CACHE"] = str(cache_folder())  # The engine keeps its tuning there.
+        with caffe_errors():
+            caffe.set_device(self.gpu)
+        caffe.set_mode_gpu()
+
+    def configure(self, net: Message) -> None:
+        for field, choices in (("engine", ENGINES), ("precision", PRECISIONS)):
+            choice = getattr(self, field)
+            if choice is None:
+                continue
+            if choice not in choices:
+                raise SpdrfError(f"{field} must be {' or '.join(choices)}, not '{choice}'")
+            setattr(net, field, choice.upper())
+
+
+@contextmanager
+def caffe_errors(context: str = "Caffe") -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise SpdrfError(f"{context}: {error}") from error
+
+
+def gpu_count() -> int:
+    """-1 in a build without CUDA."""
+    return int(_caffe.gpu_count())
+
+
+def thread_count() -> int:
+    return int(_caffe.thread_count())
+
+
+def set_thread_count(count: int) -> None:
+    _caffe.set_thread_count(count)
+
+
+def set_parts(parts: int) -> None:
+    """Split sums into this many parts, whatever the threads. 0 follows the threads again."""
+    _caffe.set_parts(parts)
+
+
+def synchronize() -> None:
+    _caffe.synchronize()
+
+
+def log_to(path: Path | str) -> None:
+    _caffe.log_to_file(str(path))
+
+
+def upgrade(net: Message) -> Message:
+    """The net in today's syntax."""
+    with caffe_errors("in the net"):
+        return proto.NetParameter.FromString(_caffe.upgrade_net(net.SerializeToString()))
+
+
+def filter_by_state(net: Message) -> Message:
+    """The net with only the layers that its phase, level and stages include."""
+    with caffe_errors("in the net"):
+        return proto.NetParameter.FromString(_caffe.filter_net(net.SerializeToString()))
+
+
+def make_net(definition: Message, seed: int = 0) -> Net:
+    """Build a net in the phase of its own state."""
+    with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
+        print(definition, file=file, flush=True)
+        caffe.set_random_seed(seed)
+        with caffe_errors("in the net"):
+            return caffe.Net(file.name, definition.state.phase)
+
+
+def make_solver(path: Path) -> Solver:
+    with caffe_errors("in the solver"):
+        return caffe.get_solver(str(path))
+
+
+def collect_outputs(net: Net, blobs: list[str], batches: int) -> NDArray[np.float32]:
+    """Run the net forward `batches` times. Row i has all that blobs[i] held."""
+    with caffe_errors():
+        return np.array(_caffe.collect_outputs(net, blobs, batches).data).reshape(len(blobs), -1)
+
+
+def read_caffemodel(path: Path) -> Weights:
+    if not path.is_file():
+        raise SpdrfError(f"{path}: no such file")
+    try:
+        layers = _caffe.read_caffemodel(str(path))
+    except RuntimeError as error:
+        raise SpdrfError(f"{path} is not a .caffemodel, or is cut short") from error
+    return {name: [blob.data for blob in blobs] for name, blobs in layers}
+
+
+def load_caffemodel(net: Net, path: Path) -> list[str]:
+    """Read one of our own models straight into the net, and name the layers that it filled."""
+    with caffe_errors(str(path)):
+        return list(_caffe.load_caffemodel(net, str(path)))
+
+
+def save_layers(net: Net, names: list[str], path: Path) -> None:
+    with caffe_errors(f"cannot write in {path.parent}"):
+        _caffe.save_layers(net, names, str(path))
+
+
+def state_of(solver: Solver) -> list[NDArray[np.float32]]:
+    """Views of the weights, the momentum and the batches that await a leaf update."""
+    return [blob.data for blob in _caffe.state_of(solver)]
+
+
+def random_state() -> str:
+    return str(_caffe.random_state())
+
+
+def resume_at(solver: Solver, steps: int, random_state: str) -> None:
+    _caffe.resume_at(solver, steps, random_state)
+
+
+def run_caffe_tool() -> None:
+    """The `caffe` command: BVLC's own tool, which is installed beside libcaffe."""
+    tool = str(Path(_caffe.__file__).with_name("caffe"))
+    os.execv(tool, [tool, *sys.argv[1:]])

@@ -1,0 +1,152 @@
+"""Reads and checks a recipe: a folder with net.prototxt, solver.prototxt and pace.prototxt."""
+
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from spdrf.base.errors import SpdrfError
+from spdrf.data.faces import LARGEST_SIDE
+from spdrf.net import backend, methods, nets
+from spdrf.net.backend import Message, proto
+from spdrf.net.pace_pb2 import PaceParameter
+
+BUILT_IN = Path(__file__).parent.with_name("recipes").resolve()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    folder: Path
+    net: Message
+    solver: Message
+    pace: Message
+    files: dict[str, Path]
+
+    @property
+    def face_size(self) -> int | None:
+        return nets.layers_of(self.net, nets.FACE_DATA)[0].face_param.face_size or None
+
+    def method(self, name: str) -> Message:
+        """With every field set, so that a run can keep it."""
+        mirror = nets.layers_of(nets.in_phase(self.net, "TRAIN"), nets.FACE_DATA)[
+            0
+        ].face_param.mirror
+        return define_method(name, self.pace, mirror and self.pace.cached_views != 1)
+
+    @property
+    def default_weights(self) -> str | None:
+        weights: str = self.pace.weights
+        return weights if weights.startswith("hf:") else weights and str(self.folder / weights)
+
+
+def parse_prototxt(path: Path, message: Message) -> Message:
+    if not path.is_file():
+        raise SpdrfError(f"{path}: no such file")
+    try:
+        return text_format.Parse(path.read_text(encoding="utf-8-sig"), message)
+    except UnicodeDecodeError as error:
+        raise SpdrfError(f"{path} is not UTF-8 text; is it a .caffemodel?") from error
+    except text_format.ParseError as error:
+        raise SpdrfError(f"{path}:{error}") from error
+
+
+def define_method(name: str, pace: Message, can_mirror: bool = False) -> Message:
+    built_in = parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter())
+    return methods.resolve(name, built_in.method, pace, can_mirror)
+
+
+def read_net(path: Path) -> Message:
+    """A net in today's syntax, with the layers of every phase."""
+    net = parse_prototxt(path, proto.NetParameter())
+    if net.layer and net.layers:
+        raise SpdrfError(
+            f"{path} mixes `layer` with the old `layers` (as in '{net.layers[0].name}'); "
+            'use `layer` throughout, with types in quotes, as in type: "Convolution"'
+        )
+    return backend.upgrade(net)
+
+
+def load_recipe(name_or_folder: Path | str) -> Recipe:
+    given = Path(name_or_folder)
+    folder = given if (given / "pace.prototxt").exists() else BUILT_IN / given
+    if not (folder / "pace.prototxt").exists():
+        names = ", ".join(sorted(path.name for path in BUILT_IN.iterdir() if path.is_dir()))
+        raise SpdrfError(
+            f"'{given}' is neither a folder with a pace.prototxt nor one of the recipes {names}"
+        )
+    files = {name: folder / f"{name}.prototxt" for name in ("solver", "pace")}
+    solver = parse_prototxt(files["solver"], proto.SolverParameter())
+    pace = parse_prototxt(files["pace"], PaceParameter())
+    files["net"] = folder / (solver.net or "net.prototxt")
+    net = read_net(files["net"])
+    for name, problem in (
+        ("net", _net_problem(net)),
+        ("solver", _solver_problem(solver)),
+        ("pace", _pace_problem(pace)),
+    ):
+        if problem:
+            raise SpdrfError(f"{files[name]}: {problem}")
+    for method in pace.method:
+        if problem := methods.problem(define_method(method.name, pace)):
+            raise SpdrfError(f"{files['pace']}: method '{method.name}': {problem}")
+    return Recipe(folder, net, solver, pace, files)
+
+
+def _net_problem(net: Message) -> str | None:
+    for phase, kinds in (
+        ("TRAIN", (nets.FACE_DATA, nets.ROUTING, nets.LOSS)),
+        ("TEST", (nets.FACE_DATA, nets.ROUTING)),
+    ):
+        resolved = nets.in_phase(net, phase)
+        for kind in kinds:
+            if (count := len(nets.layers_of(resolved, kind))) != 1:
+                return f"it needs one {kind} layer in {phase}, but has {count}"
+        names = [layer.name for layer in resolved.layer]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            return f"two layers are named '{repeated[0]}', and weights are stored by name"
+    labels = [layer.bottom[2:3] for layer in nets.layers_of(net, nets.LOSS)]
+    if any(layer.top[1:2] not in labels for layer in nets.layers_of(net, nets.FACE_DATA)):
+        return f"the labels must be {nets.FACE_DATA}'s second top, and {nets.LOSS}'s third bottom"
+    if any(layer.face_param.face_size > LARGEST_SIDE for layer in net.layer):
+        return f"face_size must be at most {LARGEST_SIDE}"
+    for layer in nets.layers_of(net, "Python"):
+        package = layer.python_param.module.partition(".")[0]
+        if not (package in sys.modules or (package and find_spec(package))):
+            return f"layer '{layer.name}' needs a python_param whose module is on PYTHONPATH"
+    if any(layer.capped_likelihood_param.epsilon for layer in net.layer):
+        return "epsilon is set anew for each pace; give it in pace.prototxt"
+    return None
+
+
+def _solver_problem(solver: Message) -> str | None:
+    if solver.max_iter < 1:
+        return "max_iter, the steps of a pace, must be at least 1"
+    if not (solver.HasField("base_lr") and solver.base_lr >= 0 and solver.iter_size >= 1):
+        return "it needs a base_lr of at least 0, and an iter_size of at least 1"
+    if any(map(solver.HasField, ("net_param", "train_net", "train_net_param"))):
+        return "name the net with `net:`, since one file serves both training and scoring"
+    if solver.weights:
+        return "name the starting weights in pace.prototxt, or with --weights"
+    if solver.HasField("random_seed"):
+        return "each pace gets its own random_seed; use --seed"
+    if solver.HasField("solver_mode") or solver.HasField("device_id"):
+        return "remove solver_mode and device_id; --gpu chooses the device"
+    return None
+
+
+def _pace_problem(pace: Message) -> str | None:
+    if problem := methods.schedule_problem(pace):
+        return problem
+    if not (0 <= pace.validation_share < 1 and 0 <= pace.calibration_share < 1):
+        return "validation_share and calibration_share must be at least 0 and below 1"
+    if not (0 <= pace.capped_share < 1 and pace.epsilon >= 0):
+        return "capped_share must be at least 0 and below 1, and epsilon at least 0"
+    if not pace.pace_rate_share > 0:
+        return "pace_rate_share must be above 0"
+    if any(
+        pace.HasField(f) and not getattr(pace, f) for f in ("pretrain_steps", "last_pace_steps")
+    ):
+        return "pretrain_steps and last_pace_steps must be at least 1"
+    return None

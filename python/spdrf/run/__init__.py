@@ -1,0 +1,1 @@
+"""The pace loop and its folder."""

@@ -1,0 +1,154 @@
+"""Runs jobs, each one method on one fold, in other processes: local ones, or a Dask cluster's."""
+
+import functools
+import importlib.util
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spdrf.base.errors import SpdrfError
+from spdrf.base.progress import Progress
+from spdrf.net import backend
+from spdrf.run.experiment import Experiment, Options
+from spdrf.run.run_folder import RunFolder
+
+# Caffe's state is shared within a process, and a Dask worker may have several threads.
+_one_at_a_time = threading.Lock()
+_own_gpu: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    options: Options
+    contents: str  # Tells apart runs whose files have the same names, in a worker that lives on.
+    run: Path
+    method: str
+    fold: int
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int = 1
+    scheduler: str | None = None
+    gpus: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if self.count < 1:
+            raise SpdrfError("jobs must be at least 1")
+        if self.scheduler and self.count > 1:
+            raise SpdrfError("give --jobs or --scheduler, not both")
+        if self.scheduler and not importlib.util.find_spec("distributed"):
+            raise SpdrfError("--scheduler needs Dask: pip install distributed")
+
+    @property
+    def in_process(self) -> bool:
+        return self.count == 1 and not self.scheduler
+
+
+def spread(needs: dict[Job, Job | None], workers: Workers, on_done: Callable[[Job], None]) -> None:
+    """Run each job once the one that it needs, if that is listed, is done."""
+    followers: dict[Job | None, list[Job]] = {}
+    for job, needed in needs.items():
+        followers.setdefault(needed if needed in needs else None, []).append(job)
+    work = _work if workers.scheduler else _work_until_stopped
+    with _cluster(workers.scheduler) if workers.scheduler else _local(workers) as executor:
+        running: dict[Future[None], Job] = {}
+
+        def submit_after(done: Job | None) -> None:
+            for job in followers.get(done, []):
+                running[executor.submit(work, job)] = job
+
+        submit_after(None)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                job = running.pop(future)
+                on_done(job)
+                submit_after(job)
+
+
+def _work(job: Job) -> None:
+    run = RunFolder(job.run)
+    options = job.options
+    if _own_gpu is not None:
+        options = replace(options, hardware=replace(options.hardware, gpu=_own_gpu))
+    with _one_at_a_time:
+        if not run.net.exists():
+            raise SpdrfError(f"a worker cannot see {job.run}; workers need a shared file system")
+        experiment = _load(options, job.contents)
+        options.hardware.activate()
+        if conflict := run.changes(experiment.settings(), [experiment.methods[job.method]]):
+            raise SpdrfError(f"unlike what a worker sees, {job.run} has {'; '.join(conflict)}")
+        experiment.carry_out(run, experiment.schedule(run, job.method, job.fold), Progress(True))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(options: Options, contents: str) -> Experiment:
+    return Experiment(options)
+
+
+@contextmanager
+def _local(workers: Workers) -> Iterator[Executor]:
+    context = multiprocessing.get_context("spawn")  # OpenMP and CUDA do not survive a fork.
+    gpus = context.SimpleQueue()
+    for worker in range(workers.count):
+        gpus.put(workers.gpus[worker % len(workers.gpus)] if workers.gpus else None)
+    others = set(multiprocessing.active_children())
+    share = gpus.get, max(backend.thread_count() // workers.count, 1)
+    with ProcessPoolExecutor(workers.count, context, _start_worker, share) as pool:
+        try:
+            yield pool
+        except BrokenProcessPool as error:
+            raise SpdrfError(
+                "a worker died; if memory ran out, use fewer --jobs. Finished work is kept"
+            ) from error
+        except BaseException:
+            for child in set(multiprocessing.active_children()) - others:
+                child.terminate()  # It saves a snapshot first.
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+def _start_worker(take_gpu: Callable[[], int | None], threads: int) -> None:
+    global _own_gpu
+    _own_gpu = take_gpu()
+    backend.set_thread_count(threads)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent passes it on, as SIGTERM.
+
+    def die_with_parent() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)  # An orphan would hold its fold's lock against a rerun.
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+
+
+def _work_until_stopped(job: Job) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _work(job)
+    except KeyboardInterrupt:
+        os._exit(1)  # Or the pool would start the job that it has queued.
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    from distributed import Client, KilledWorker
+
+    try:
+        client = Client(address, set_as_default=False)
+    except ValueError as error:
+        raise SpdrfError(f"'{address}' is not an address like tcp://HOST:8786: {error}") from error
+    with client:
+        try:
+            yield client.get_executor(pure=False)
+        except KilledWorker as error:
+            raise SpdrfError(f"a job killed each worker that tried it: {error}") from error

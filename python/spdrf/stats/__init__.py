@@ -1,0 +1,1 @@
+"""Scores, selection, intervals, metrics and splits, in plain NumPy."""

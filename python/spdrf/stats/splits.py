@@ -1,0 +1,140 @@
+"""Seeded training and test sides, and label noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spdrf.base.errors import SpdrfError
+
+PROTOCOLS = ("lopo", "random", "subject", "none")
+DEFAULT_FOLDS = 5
+RANDOM_TEST_SHARE = 0.2
+
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Fold:
+    number: int
+    training: Mask
+    validation: Mask
+    test: Mask
+    labels: NDArray[np.float64]  # With any noise, which never reaches the test side.
+    corrupted: Mask
+    people: NDArray[np.int64]  # As linked_groups numbers them.
+    seed: int
+
+    def seed_of(self, *purpose: int) -> int:
+        """The same for every method, so that they differ only by what they select."""
+        return int(np.random.default_rng([self.seed, *purpose]).integers(2**31))
+
+
+def make_fold(
+    number: int,
+    test_rows: NDArray[np.int64],
+    labels: NDArray[np.float64],
+    people: NDArray[np.int64],
+    copies: NDArray[np.int64],
+    seed: int,
+    label_noise: float,
+    validation_share: float,
+) -> Fold:
+    """`copies` is equal for copies of one photograph. Those of a test face never train."""
+    test = np.zeros(len(labels), bool)
+    test[test_rows] = True
+    others = ~np.isin(copies, copies[test])
+    if not others.any():
+        raise SpdrfError("every training photograph is also a test photograph")
+    fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
+    noisy = with_label_noise(labels, others, label_noise, fold_seed)
+    validation = some_people(people, others, validation_share, fold_seed + 1)
+    return Fold(
+        number, others & ~validation, validation, test, noisy, noisy != labels, people, fold_seed
+    )
+
+
+def some_people(people: NDArray[np.int64], among: Mask, share: float, seed: int) -> Mask:
+    """The faces of `share` of the people: at least one if `share` is not 0, but never all."""
+    present = np.random.default_rng(seed).permutation(np.unique(people[among]))
+    count = min(max(round(share * len(present)), int(share > 0)), len(present) - 1)
+    return among & np.isin(people, present[:count])
+
+
+def parts_by_person(people: NDArray[np.int64], among: Mask, parts: int, seed: int) -> list[Mask]:
+    present = np.random.default_rng(seed).permutation(np.unique(people[among]))
+    if len(present) < parts:
+        raise SpdrfError(
+            f"cross-fitting in {parts} parts needs {parts} people or distinct photographs to train "
+            f"on, but there are {len(present)}; lower crossfit_parts in pace.prototxt"
+        )
+    return [among & np.isin(people, present[part::parts]) for part in range(parts)]
+
+
+def linked_groups(*keys: Sequence[str]) -> NDArray[np.int64]:
+    """Number the samples so that any two that share a key, even through others, are equal.
+
+    An empty key links nothing.
+    """
+    parent = list(range(len(keys[0])))
+
+    def root(sample: int) -> int:
+        while parent[sample] != sample:
+            parent[sample] = parent[parent[sample]]
+            sample = parent[sample]
+        return sample
+
+    for column in keys:
+        first_with: dict[str, int] = {}
+        for sample, key in enumerate(column):
+            if key:
+                low, high = sorted((root(first_with.setdefault(key, sample)), root(sample)))
+                parent[high] = low
+    return np.unique([root(sample) for sample in range(len(parent))], return_inverse=True)[1]
+
+
+def held_out_rows(
+    protocol: str, folds: int | None, subjects: Sequence[str], photos: Sequence[str], seed: int
+) -> list[NDArray[np.int64]]:
+    """Each fold's test rows; all others train. Copies of a photograph always stay together."""
+    if protocol not in PROTOCOLS:
+        raise SpdrfError(f"protocol must be one of {', '.join(PROTOCOLS)}, not '{protocol}'")
+    if folds is not None and protocol in ("lopo", "none"):
+        raise SpdrfError(f"protocol {protocol} takes no number of folds")
+    if protocol == "none":
+        return [np.empty(0, np.int64)]
+    if protocol == "lopo" and not all(subjects):
+        raise SpdrfError("protocol lopo needs every face's person, which this data set lacks")
+
+    groups = linked_groups(photos) if protocol == "random" else linked_groups(subjects, photos)
+    count = int(groups.max()) + 1
+    folds = count if protocol == "lopo" else DEFAULT_FOLDS if folds is None else folds
+    if folds < (1 if protocol == "random" else 2) and protocol != "lopo":
+        raise SpdrfError(f"{folds} is too few folds for protocol {protocol}")
+    needed = 2 if protocol == "random" else max(folds, 2)
+    if count < needed:
+        raise SpdrfError(
+            f"protocol {protocol} needs {needed} people or distinct photographs, but there are "
+            f"{count}; use fewer --folds, or --protocol none"
+        )
+    random = np.random.default_rng(seed)
+    if protocol == "random":
+        held_out = max(1, round(RANDOM_TEST_SHARE * count))
+        return [np.flatnonzero(random.permutation(count)[groups] < held_out) for _ in range(folds)]
+    fold_of = groups if protocol == "lopo" else random.permutation(count)[groups] % folds
+    return np.split(np.argsort(fold_of, kind="stable"), np.cumsum(np.bincount(fold_of))[:-1])
+
+
+def with_label_noise(
+    labels: NDArray[np.float64], training: NDArray[np.bool_], share: float, seed: int
+) -> NDArray[np.float64]:
+    """Give `share` of the training samples a label drawn evenly from the training labels' range."""
+    random = np.random.default_rng(seed)
+    rows = np.flatnonzero(training)
+    corrupted = random.choice(rows, round(share * len(rows)), replace=False)
+    noisy = labels.copy()
+    noisy[corrupted] = random.uniform(labels[rows].min(), labels[rows].max(), len(corrupted))
+    # Fractions among whole years would give the corrupted ones away.
+    return noisy.round() if np.array_equal(labels, labels.round()) else noisy

@@ -1,0 +1,51 @@
+"""Estimates which labels are wrong, from predictions by models that never saw the person.
+
+A label is right, and then its root is the prediction's plus Laplace noise; or it is wrong, and
+then it lies anywhere in the labels' range. EM fits the noise's width and the share of wrong ones.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdrf.stats.scores import Target, Values
+from spdrf.stats.selection import Selection
+
+EM_ITERATIONS = 100
+# A sample that is less likely than this to be right is capped.
+LEAST_WEIGHT = 0.1
+# Past this share, a poor model is likelier than so many wrong labels.
+MOST_WRONG = 0.5
+
+
+@dataclass(frozen=True)
+class WrongLabels:
+    chance: Values  # That each label is wrong.
+    share: float
+    density: float  # Of a wrong label.
+
+    def selection(self) -> Selection:
+        """A sample weighs its chance of being right, which is a soft form of the paper's cap."""
+        right = 1 - self.chance
+        capped = right < min(LEAST_WEIGHT, right.max())
+        odds = LEAST_WEIGHT / (1 - LEAST_WEIGHT) * self.share / (1 - self.share)
+        weight = np.where(capped, 0, right)
+        return Selection(weight, capped, epsilon=odds * self.density, wrong_share=self.share)
+
+
+def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
+    if not np.ptp(labels):
+        return WrongLabels(np.zeros(len(labels)), 0.0, 0.0)
+    # Errors grow with age; on roots they have about one width.
+    root = Target.square_root(labels)
+    targets = root.of(labels)
+    distance = np.abs(targets - root.of(predictions))
+    density, stretch = 1 / float(np.ptp(labels)), root.stretch(targets)
+    share, width = 0.1, float(np.median(distance))
+    for _ in range(EM_ITERATIONS):
+        width = max(width, 1e-3)
+        right = (1 - share) * np.exp(-distance / width) / (2 * width * stretch)
+        chance = share * density / (share * density + right)
+        share = float(np.clip(chance.mean(), 1e-6, MOST_WRONG))
+        width = float(np.average(distance, weights=1 - chance + 1e-12))
+    return WrongLabels(chance, share, density)

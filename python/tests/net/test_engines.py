@@ -1,0 +1,181 @@
+"""The fast engine and the GPU against Caffe's own CPU code, through pycaffe."""
+
+import numpy as np
+import pytest
+from google.protobuf import text_format
+
+from spdrf import Hardware, Model, train
+from spdrf.data import images
+from spdrf.data.synthetic import synthetic_faces
+from spdrf.net import backend, nets
+from spdrf.net.backend import proto
+from spdrf.net.pretrained import load_into, read_pretrained
+from spdrf.net.recipe import load_recipe
+from spdrf.net.timing import Stepper
+
+REFERENCE = Hardware(engine="caffe")
+# With the tolerance of a whole net's output, in relative norm.
+SETUPS = {
+    "cpu": (Hardware(), 1e-4),
+    "gpu-caffe": (Hardware(0, "caffe"), 1e-4),
+    "gpu-tf32": (Hardware(0, "fast"), 5e-3),
+    "gpu-bf16": (Hardware(0, "fast", "bf16"), 4e-2),
+}
+
+
+@pytest.fixture(params=SETUPS)
+def setup(request):
+    hardware, tolerance = SETUPS[request.param]
+    if hardware.gpu is not None:
+        request.getfixturevalue("gpu")
+    return hardware, tolerance
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def small_vgg16():
+    recipe = load_recipe("vgg_face").net
+    net = nets.with_layers(recipe, [layer for layer in recipe.layer if layer.type != "Dropout"])
+    data = net.layer[0]
+    data.sample_param.batch_size, data.face_param.face_size, data.face_param.crop_size = 4, 72, 64
+    data.face_param.scale.append(1 / 64)
+    return nets.reading(net, synthetic_faces(72, seed=0, count=16).file)
+
+
+def test_vgg16_step(setup):
+    hardware, tolerance = setup
+    results = []
+    for each in (REFERENCE, hardware):
+        stepper = Stepper(small_vgg16(), False, each)  # Takes two steps.
+        blobs = {name: stepper.net.blobs[name].data.copy() for name in ("pool3", "fc7", "features")}
+        steps = {name: blobs[0].diff.copy() for name, blobs in stepper.net.params.items()}
+        results.append((blobs, steps))
+    (expected_blobs, expected_steps), (blobs, steps) = results
+    for name in blobs:
+        assert relative_error(blobs[name], expected_blobs[name]) < tolerance, name
+    if hardware.precision == "bf16":
+        return  # The next test holds its gradients to a tenth of the bound below.
+    for name in steps.keys() - {"forest", "loss"}:
+        # Rounding flips a share of ReLUs and pooling winners; the norm grows as that share's root.
+        assert relative_error(steps[name], expected_steps[name]) < 2 * tolerance**0.5, name
+
+
+def in_bf16(values):
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def test_vgg16_gradients_in_bf16(gpu):
+    """Each of Caffe's layers gets the rounded input that ours had, so the same ReLUs open."""
+    hardware, tolerance = SETUPS["gpu-bf16"]
+    definition = nets.in_phase(small_vgg16(), "TRAIN")
+    pooled = {layer.bottom[0] for layer in nets.layers_of(definition, "Pooling")}
+    ours = Stepper(definition, False, hardware).net
+    weights = {name: [x.data.copy() for x in blobs] for name, blobs in ours.params.items()}
+    ours.clear_param_diffs()
+    ours.forward()
+    seen = {name: ours.blobs[name].data.copy() for name in ours.blobs.keys() - pooled}
+    ours.backward()
+    gradients = {name: blobs[0].diff.copy() for name, blobs in ours.params.items()}
+
+    reference = Stepper(definition, False, REFERENCE).net
+    load_into(reference, weights)
+    reference.clear_param_diffs()
+    for name in definition.layer[0].top:
+        reference.blobs[name].data[...] = seen[name]
+    for layer in definition.layer[1:]:
+        if layer.type in nets.FILLED:
+            source = layer.bottom[0]
+            assert relative_error(seen[source], reference.blobs[source].data) < tolerance / 10
+            reference.blobs[source].data[...] = in_bf16(seen[source])
+            reference.params[layer.name][0].data[...] = in_bf16(weights[layer.name][0])
+        reference.forward(start=layer.name, end=layer.name)
+        if layer.name in pooled:  # Pooling adds the bias to sums that are rounded already.
+            sums, bias = reference.blobs[layer.name].data, weights[layer.name][1][:, None, None]
+            sums[...] = in_bf16(sums - bias) + bias
+    reference.backward()
+    for name in gradients.keys() - {"forest", "loss"}:
+        assert relative_error(gradients[name], reference.params[name][0].diff) < tolerance, name
+
+
+def test_paces_agree_repeat_and_move_between_devices(setup, recipe, faces):
+    hardware, tolerance = setup
+    for out, each in (("reference", REFERENCE), ("first", hardware), ("again", hardware)):
+        train(faces.file, recipe, out, methods=["sp"], hardware=each, quiet=True)
+
+    def ages(run, method, on):
+        return Model(run, method, hardware=on).score(faces.file).mean
+
+    assert np.array_equal(ages("first", "sp", hardware), ages("again", "sp", hardware))
+    assert (
+        relative_error(ages("first", "drf", hardware), ages("reference", "drf", REFERENCE))
+        < tolerance
+    )
+    on_cpu = ages("first", "sp", Hardware(engine="caffe", precision="fp32"))
+    assert relative_error(ages("first", "sp", hardware), on_cpu) < tolerance
+
+
+def test_an_absent_gpu_is_a_clear_error(spdrf):
+    output = spdrf("train", "--gpu", 99, fails=True)
+    assert ("no GPU support" if backend.gpu_count() < 0 else "there is no GPU 99") in output
+
+
+def make_net(text, engine):
+    net = text_format.Parse(text, proto.NetParameter(engine=engine, force_backward=True))
+    return backend.make_net(net)
+
+
+def test_arrays_that_a_user_holds_stay_live():
+    text = """
+        layer { name: "data" type: "Input" top: "data"
+            input_param { shape { dim: [2, 16, 8, 8] } } }
+        layer { name: "conv" type: "Convolution" bottom: "data" top: "conv" convolution_param {
+            num_output: 16 kernel_size: 3 pad: 1 weight_filler { type: "msra" } } }
+        layer { name: "pool" type: "Pooling" bottom: "conv" top: "pool"
+            pooling_param { kernel_size: 2 stride: 2 } }"""
+    seen = []
+    for engine in ("CAFFE", "FAST"):
+        net = make_net(text, engine)
+        inputs, weights = net.blobs["data"].data, net.params["conv"][0].data
+        held = [net.blobs["pool"].data, net.blobs["data"].diff]
+        for seed in (1, 2):
+            inputs[...] = np.random.default_rng(seed).normal(size=inputs.shape)
+            weights *= -2
+            net.forward()
+            net.backward(pool=np.ones_like(held[0]))
+        seen.append(held)
+    for expected, found in zip(*seen, strict=True):
+        assert relative_error(found, expected) < 1e-4
+
+    net = make_net(text, "FAST")
+    net.blobs["data"].data[...] = 1
+    unpooled = net.blobs["conv"].data
+    assert net.forward()["pool"].max() == unpooled.max() > 0
+    del unpooled
+    net.forward()
+    with pytest.raises(RuntimeError, match="engine: CAFFE"):
+        net.blobs["conv"].data  # noqa: B018
+
+
+def test_each_layer_of_real_vgg16_agrees(data):
+    """One layer at a time, on what Caffe fed it: across ReLUs, a flipped sign is not an error."""
+    pretrained = read_pretrained("hf:timm/vgg16.tv_in1k")
+    face = images.resize(images.decode((data / "fgnet/images/001A22.JPG").read_bytes()), 224)
+    values = ((face - pretrained.mean) * pretrained.scale).transpose(2, 0, 1)[None]
+    recipe = load_recipe("vgg_face").net
+    for layer in nets.layers_of(recipe, "Convolution", "Pooling", "InnerProduct")[:-1]:
+        text = f"""layer {{ name: "in" type: "Input" top: "{layer.bottom[0]}"
+            input_param {{ shape {{ dim: {list(values.shape)} }} }} }} layer {{ {layer} }}"""
+        results = []
+        for engine in ("FAST", "CAFFE"):
+            net = make_net(text, engine)
+            load_into(net, pretrained.layers)
+            output = net.forward(**{layer.bottom[0]: values})[layer.name]
+            diff = np.random.default_rng(0).normal(size=output.shape)
+            input_diff = net.backward(**{layer.name: diff})[layer.bottom[0]]
+            results.append([output, input_diff, *(b.diff for b in net.params.get(layer.name, []))])
+        for found, expected in zip(*results, strict=True):
+            assert relative_error(found, expected) < 1e-4, layer.name
+        values = np.maximum(output, 0)

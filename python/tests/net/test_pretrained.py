@@ -1,0 +1,157 @@
+import json
+import shutil
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+from conftest import edit
+from inference.test_export import assert_onnx_agrees
+from safetensors.numpy import save_file
+
+from spdrf import Model, SpdrfError, train
+from spdrf.net import backend, hub, nets
+from spdrf.net.backend import proto
+from spdrf.net.pretrained import check_fit, load_into, read_pretrained
+from spdrf.net.recipe import BUILT_IN, read_net
+from spdrf.run.run_folder import RunFolder
+
+INPUT = {"mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}
+
+
+def lenet(data):
+    net = nets.in_phase(read_net(data / "caffe/lenet.prototxt"), "TEST")
+    return net, {layer.name: layer for layer in net.layer}
+
+
+def fit(data, net):
+    pretrained = read_pretrained(str(data / "caffe/lenet_iter_10000.caffemodel"))
+    return check_fit(pretrained, net, backend.make_net(net))
+
+
+def test_a_real_old_model_loads_as_caffe_loads_it(data):
+    net, _ = lenet(data)
+    assert fit(data, net) == ["conv1", "conv2", "ip1", "ip2"]
+    path = data / "caffe/lenet_iter_10000.caffemodel"
+    ours, stock = backend.make_net(net), backend.make_net(net)
+    load_into(ours, backend.read_caffemodel(path))
+    stock.copy_from(str(path))
+    for name, blobs in stock.params.items():
+        assert all(
+            np.array_equal(a.data, b.data) for a, b in zip(blobs, ours.params[name], strict=True)
+        )
+
+
+def test_weights_that_do_not_fit(data):
+    net, layers = lenet(data)
+    layers["ip2"].inner_product_param.num_output = 7
+    with pytest.raises(SpdrfError, match=r"'ip2' has shapes \[\(7, 500\).*\(10, 500\)"):
+        fit(data, net)
+    layers["ip2"].name = "new"
+    assert fit(data, net) == ["conv1", "conv2", "ip1"]
+    layers["conv2"].name = "conv_2"
+    with pytest.raises(SpdrfError, match=r"'conv_2' is not loaded \(is it 'conv2'"):
+        fit(data, net)
+    for layer in net.layer:
+        layer.name += "_x"
+    with pytest.raises(SpdrfError, match="matches no layer"):
+        fit(data, net)
+
+
+def test_files_that_are_no_weights(spdrf, recipe, faces):
+    command = "train", "--data", faces.file, "--recipe", recipe, "--weights"
+    assert "not a .caffemodel" in spdrf(*command, recipe / "net.prototxt", fails=True)
+    assert "no such file" in spdrf(*command, "absent", fails=True)
+
+
+def test_converted_weights_see_what_timm_feeds_them(monkeypatch):
+    random = np.random.default_rng(0)
+    places = [0, 3, 6, 8]
+    tensors = {
+        f"{name}.{kind}": random.normal(size=shape).astype(np.float32)
+        for name in [*(f"features.{place}" for place in places), "pre_logits.fc1", "pre_logits.fc2"]
+        for kind, shape in (("weight", (4, 3, 3, 3)), ("bias", 4))
+    }
+    Path("config.json").write_text(json.dumps({"architecture": "vgg11", "pretrained_cfg": INPUT}))
+    save_file(tensors, "model.safetensors")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: name)
+    layers, mean, scale = hub.download("hf:x")
+    assert list(layers) == ["conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7"]
+    rgb = random.uniform(0, 255, (3, 3, 3))
+    timms = (rgb / 255 - INPUT["mean"]) / INPUT["std"]
+    theirs = np.einsum("kcyx,yxc->k", tensors["features.0.weight"], timms)
+    fed = (rgb[..., ::-1] - mean) * scale
+    assert np.allclose(np.einsum("kcyx,yxc->k", layers["conv1_1"][0], fed), theirs)
+
+
+def test_resnet18_loads_whole_and_trains(spdrf, some_of_fgnet):
+    folder = Path(shutil.copytree(BUILT_IN / "resnet18", "recipe"))
+    edit(folder / "pace.prototxt", r"_steps: \d+", "_steps: 3")
+    edit(folder / "net.prototxt", "batch_size: 32", "batch_size: 8")
+    output = spdrf(
+        "train",
+        "--data",
+        some_of_fgnet,
+        "--recipe",
+        folder,
+        "--method",
+        "drf",
+        "--folds",
+        3,
+        "--fold",
+        0,
+    )
+    assert "layer4.1.bn2.scale\nNew layers: features forest\n" in output
+    assert_onnx_agrees(Model("runs/recipe"), some_of_fgnet)
+
+
+@pytest.fixture
+def short_vgg_face():
+    folder = Path(shutil.copytree(BUILT_IN / "vgg_face", "recipe"))
+    edit(folder / "solver.prototxt", r"max_iter: \d+", "max_iter: 2")
+    edit(folder / "net.prototxt", "batch_size: 32", "batch_size: 8")
+    edit(folder / "net.prototxt", "leaf_update_batches: 50", "leaf_update_batches: 2")
+    edit(folder / "pace.prototxt", r"_steps: \d+", "_steps: 2")
+    edit(folder / "pace.prototxt", r"(first_share|share_step): \S+", r"\1: 0.5")
+    return folder
+
+
+def test_vgg_face_from_imagenet_at_full_size(short_vgg_face, some_of_fgnet):
+    results = train(
+        some_of_fgnet, short_vgg_face, "run", methods=["sp"], folds=3, fold=0, quiet=True
+    )
+    assert len(results["methods"]["sp"]["folds"][0]["paces"]) == 2
+    trained = RunFolder(Path("run")).pace("sp", 0, 2).scores().mean
+    assert np.array_equal(Model("run", "sp").score(some_of_fgnet).mean, trained)
+    shutil.rmtree("run")
+
+
+def test_a_file_shaped_like_vgg_face_loads(data, spdrf, short_vgg_face, some_of_fgnet):
+    """The real one is not at hand: this has its layers, its old format and its own fc8."""
+    deploy = backend.make_net(
+        nets.in_phase(read_net(data / "caffe/VGG_FACE_deploy.prototxt"), "TEST")
+    )
+    random = np.random.default_rng(0)
+    with Path("VGG_FACE.caffemodel").open("wb") as file:
+        for name, blobs in deploy.params.items():
+            part = proto.NetParameter()
+            kind = "CONVOLUTION" if name.startswith("conv") else "INNER_PRODUCT"
+            layer = part.layers.add(name=name, type=kind)
+            for blob in blobs:
+                shape = [1, 1, 1, *blob.shape][-4:]
+                stored = layer.blobs.add(
+                    **dict(zip(["num", "channels", "height", "width"], shape, strict=True))
+                )
+                spread = (2 * blob.shape[0] / blob.count) ** 0.5 if len(blob.shape) > 1 else 0.01
+                values = (random.permutation(np.linspace(-1.7, 1.7, 1009)) * spread).tolist()
+                stored.data.extend((values * (blob.count // 1009 + 1))[: blob.count])
+            file.write(part.SerializeToString())  # Joined messages read as one.
+    edit(short_vgg_face / "solver.prototxt", r"base_lr: \S+", "base_lr: 1e-9")  # Random weights.
+    output = spdrf(
+        *("train", "--data", some_of_fgnet, "--recipe", short_vgg_face, "--out", "run"),
+        *("--weights", "VGG_FACE.caffemodel", "--method", "drf", "--protocol", "none"),
+    )
+    assert "conv5_3 fc6 fc7\nNew layers: features forest\n" in output
+    assert "93.594" in Path("run/net.prototxt").read_text()
+    shutil.rmtree("run")
+    Path("VGG_FACE.caffemodel").unlink()

@@ -1,0 +1,127 @@
+import os
+import shutil
+from pathlib import Path
+
+import cv2
+import pytest
+from conftest import altered, append, rows_of
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+from spdrf import train
+from spdrf.data.synthetic import synthetic_faces
+
+pytestmark = pytest.mark.reports
+
+HOSTILE = "<img src=x onerror=document.title='run'>"
+QUIET_BROWSER = (
+    "headless disable-gpu disable-quic no-first-run disable-background-networking "
+    "disable-component-update disable-sync window-size=420,900"
+)
+
+
+@pytest.fixture
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("chromium and chromedriver are not on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in QUIET_BROWSER.split() + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+def test_the_page_works_alone_in_a_browser(browser, recipe, faces):
+    append(recipe / "pace.prototxt", f"# </pre>{HOSTILE}")
+    named = altered(faces, path=[f'">{HOSTILE}{row}' for row in range(120)])
+    results = train(named.file, recipe, "run", folds=2, quiet=True)["methods"]
+    browser.get(Path(shutil.move("run/report.html", "alone.html")).absolute().as_uri())
+
+    rows = [row.text.split() for row in browser.find_elements(By.CSS_SELECTOR, "#results tr")[1:]]
+    assert [(row[0], row[3]) for row in rows] == [
+        (x, f"{y['mae']:.2f}") for x, y in results.items()
+    ]
+    charts = browser.find_elements(By.CSS_SELECTOR, ".chart img")
+    assert len(charts) == 6 and all(chart.size["width"] > 300 for chart in charts)
+    assert browser.execute_script("return [...document.images].every(x => x.naturalWidth > 0)")
+    assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    assert not browser.get_log("browser")
+    assert not browser.find_elements(By.CSS_SELECTOR, "[onerror]")
+
+    face = browser.find_element(By.CSS_SELECTOR, ".face")
+    assert not face.is_displayed()
+    browser.find_element(By.CSS_SELECTOR, ".run summary").click()
+    assert face.is_displayed() and "predicted" in face.text
+    assert "Capped in the last pace" in browser.find_element(By.TAG_NAME, "body").text
+    pdfs = list(Path("run/figures").iterdir())
+    assert len(pdfs) == 6 and all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
+
+
+def test_a_report_across_moved_runs_needs_no_data(spdrf, recipe, faces):
+    runs = []
+    for noise, seed in ((0, 0), (0, 1), (0, 2), (0.3, 0), (0.3, 1)):
+        train(
+            faces.file,
+            recipe,
+            "new",
+            methods="drf,l1",
+            seed=seed,
+            label_noise=noise,
+            report=False,
+            quiet=True,
+        )
+        runs.append(shutil.move("new", f"=a_b&{noise}%{seed}"))
+    shutil.rmtree(os.environ["SPDRF_CACHE"])
+    spdrf("report", *runs)
+    rows = rows_of("report/table.csv")
+    assert [row["run"] for row in rows[::2]] == [f"'{run}" for run in runs]
+    assert all(float(row["mae_low"]) < float(row["mae"]) < float(row["mae_high"]) for row in rows)
+    assert r"=a\_b\&0.3\%1 & l1 & 1 & 24 &" in Path("report/table.tex").read_text()
+    assert Path("report/figures/mae-by-noise.pdf").exists()
+    assert Path("report/report.html").read_text().count(" ± ") == 1 + 4
+    assert "is not the folder of a run" in spdrf("report", recipe, fails=True)
+    spdrf("report", *runs[:1], "--out", "report")
+    assert "has its own report" in spdrf("report", runs[0], "--out", runs[1], fails=True)
+    Path("table.tex").write_text("mine")
+    assert "not replaced" in spdrf("report", runs[0], "--out", ".", fails=True)
+    assert Path("table.tex").read_text() == "mine"
+
+
+def test_morphs_protocol_on_generated_files_is_not_passed_off_as_morph(spdrf, recipe, faces):
+    Path("Album2").mkdir()
+    for row, face in enumerate(faces):
+        cv2.imwrite(f"Album2/{row // 4:06d}_{row % 4}M{face.label:02.0f}.JPG", face.image)
+    output = spdrf(
+        "train", "--data", "Album2", "--recipe", recipe, "--protocol", "random", "--out", "run"
+    )
+    assert "of the 120 test images" in output and "show a person who is in training" in output
+    assert {row["fold"] for row in rows_of("run/splits.csv")} == set("01234")
+    page = Path("run/report.html").read_text()
+    assert "five random 80/20 splits: not run" in page
+    assert "<td>1.99</td><td>92.78</td><td>not run</td>" in page
+    assert "120 images and not 55134" in page
+
+
+def test_published_figures_come_with_every_difference(recipe):
+    names = [f"{row % 82:03d}A{row // 82:02d}.JPG" for row in range(1002)]
+    like_fgnet = altered(synthetic_faces(36, 0, 1002), path=names, subject=[x[:3] for x in names])
+    results = train(
+        like_fgnet.file, recipe, "run", methods="drf", protocol="lopo", fold=3, quiet=True
+    )
+    page = Path("run/report.html").read_text()
+    assert f"<td>3.85</td><td></td><td><div>drf: <b>{results['methods']['drf']['mae']:.2f}" in page
+    for words in (
+        "only 1 of 82",
+        "Weights: random",
+        "max_iter 6, not 40000",
+        "crop_size 32, not 224",
+    ):
+        assert words in page
+    assert "Protocol:" not in page
+
+
+def test_a_run_without_test_faces_has_a_report(recipe, faces):
+    train(faces.file, recipe, "run", protocol="none", methods="sp", quiet=True)
+    assert "no test figures" in Path("run/report.html").read_text()

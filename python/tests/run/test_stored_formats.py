@@ -1,0 +1,57 @@
+"""stored/format-N holds a tiny data set and run, as written by the release that brought format N.
+
+Never write them again. The paces' own prototxts and the log are left out: they hold absolute paths.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from conftest import predictions, rows_of
+
+from spdrf import Model, predict, train
+from spdrf.data.faces import read_faces
+from spdrf.run import run_folder
+
+STORED = Path(__file__).parent.with_name("stored").absolute()
+
+
+@pytest.fixture(params=range(1, run_folder.FORMAT + 1))
+def stored(request):
+    shutil.copytree(STORED / f"format-{request.param}", ".", dirs_exist_ok=True)
+    return predictions("run")
+
+
+def test_models_predict_as_they_did(stored):
+    faces = read_faces(Path("faces.h5"))
+    for method in {row["method"] for row in stored}:
+        ages = dict(zip(faces.paths, Model("run", method).score(faces.file).age, strict=True))
+        for row in (row for row in stored if row["method"] == method):
+            assert ages[row["path"]] == pytest.approx(float(row["prediction"]), abs=1e-3)
+    cv2.imwrite("face.png", next(faces.images([faces.paths.index(stored[0]["path"])])))
+    [face] = predict(Model("run", stored[0]["method"]), "face.png", align="none")
+    assert face.low < face.age == pytest.approx(float(stored[0]["prediction"]), abs=1e-3)
+    Model("run").export("model.onnx")
+
+
+@pytest.mark.reports
+def test_the_report_has_the_stored_figures(spdrf, stored):
+    spdrf("report", "run")
+    methods = json.loads(Path("run/results.json").read_text())["methods"]
+    table = rows_of("run/table.csv")
+    assert [row["method"] for row in table] == list(methods)
+    for row in table:
+        assert float(row["mae"]) == pytest.approx(methods[row["method"]]["mae"])
+        assert float(row["mae_low"]) < float(row["mae"])
+
+
+def test_the_run_goes_on(stored):
+    results = train("faces.h5", shutil.copytree("run/recipe", "recipe"), "run", folds=2, quiet=True)
+    assert results["methods"]["sp"]["n"] == len(read_faces(Path("faces.h5")))
+    now = {(x["method"], x["path"]): x["prediction"] for x in predictions("run")}
+    assert all(
+        np.float32(now[x["method"], x["path"]]) == np.float32(x["prediction"]) for x in stored
+    )
