@@ -55,24 +55,25 @@ target_link_libraries(stock PUBLIC Boost::thread Boost::filesystem protobuf::lib
                       ${GFLAGS} ${OPENBLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX)
 
 # --- Our code, a file at a time
-file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/engine/*.cpp
-     layers/engine/cpu/*.cpp)
+file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/standardise/*.cpp
+     layers/engine/*.cpp layers/engine/cpu/*.cpp)
 list(FILTER ours EXCLUDE REGEX vector_code)
 add_library(caffe SHARED ${ours})
 target_link_libraries(caffe PUBLIC stock)
 target_compile_options(caffe PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wno-sign-compare>)
 
-# The engine's vector loops, once for each instruction set; it picks one at run time.
+# The vector loops, once for each instruction set; one is picked at run time.
 function(add_vector_code name)
-  add_library(${name} OBJECT layers/engine/cpu/vector_code.cpp)
+  add_library(${name} OBJECT layers/engine/cpu/vector_code.cpp layers/forest/leaf_vector_code.cpp)
   target_include_directories(${name} PRIVATE layers)
-  target_compile_options(${name} PRIVATE -Wall -Wno-sign-compare -DVECTOR_CODE=${name} ${ARGN})
+  target_compile_options(${name} PRIVATE -Wall -Wno-sign-compare ${ARGN}
+                         "-DINSTRUCTION_SET(table)=k${name}##table")
   target_link_libraries(caffe PRIVATE ${name})
 endfunction()
-add_vector_code(kBaselineCode)
+add_vector_code(Baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  add_vector_code(kAvx2Code -march=x86-64-v3)
-  add_vector_code(kAvx512Code -march=x86-64-v4 -mprefer-vector-width=512)
+  add_vector_code(Avx2 -march=x86-64-v3)
+  add_vector_code(Avx512 -march=x86-64-v4 -mprefer-vector-width=512)
   find_library(XSMM xsmm REQUIRED)
   target_link_libraries(caffe PRIVATE ${XSMM} ${OPENBLAS})
   set_source_files_properties(layers/engine/cpu/product.cpp PROPERTIES COMPILE_DEFINITIONS USE_LIBXSMM)

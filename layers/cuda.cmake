@@ -35,8 +35,8 @@ set_target_properties(stock PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(stock PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-arch=compute_75;-code=sm_75,sm_80,sm_90,sm_100,sm_120,compute_75>")
 
-file(GLOB our_kernels CONFIGURE_DEPENDS layers/forest/*.cu layers/data/*.cu layers/engine/gpu/*.cu
-     layers/engine/gpu/*.cpp)
+file(GLOB our_kernels CONFIGURE_DEPENDS layers/forest/*.cu layers/data/*.cu layers/standardise/*.cu
+     layers/engine/gpu/*.cu layers/engine/gpu/*.cpp)
 target_sources(caffe PRIVATE ${our_kernels})
 set_target_properties(caffe PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_compile_options(caffe PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--extended-lambda>")

@@ -33,21 +33,23 @@ void FaceDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   REQUIRE(std::abs(param.max_rotation()) <= 180 && std::abs(param.max_zoom()) <= 1 &&
           std::abs(param.max_gain()) <= 1 && param.grey_share() >= 0 && param.grey_share() <= 1)
       << "max_rotation must be at most 180, and max_zoom, max_gain and grey_share 0 to 1";
+  REQUIRE(param.zoom() >= 0.25 && param.zoom() <= 4) << "zoom must be 0.25 to 4";
   const auto place_crop = [margin = side - crop, training = this->phase_ == TRAIN, param,
                            mirrored = this->layer_param_.sample_param().mirrored()](Draw* draw,
                                                                                     rng_t* random) {
     draw->top = training ? RandomBelow(margin + 1, random) : margin / 2;
     draw->left = training ? RandomBelow(margin + 1, random) : margin / 2;
     draw->mirror = training ? param.mirror() && RandomBelow(2, random) : mirrored;
+    draw->step_x = 1 / param.zoom();
     if (!training) return;
     const float angle = RandomWithin(param.max_rotation() * M_PI / 180, random);
-    const float zoom = std::exp(RandomWithin(param.max_zoom(), random));
+    const float zoom = param.zoom() * std::exp(RandomWithin(param.max_zoom(), random));
     draw->step_x = std::cos(angle) / zoom;
     draw->step_y = std::sin(angle) / zoom;
     draw->gain = std::exp(RandomWithin(param.max_gain(), random));
     draw->grey = param.grey_share() > 0 && std::abs(RandomWithin(1, random)) <= param.grey_share();
   };
-  this->Open({this->table_.get(), H5T_NATIVE_UINT8, size_t(side) * side * 3, 1}, place_crop,
+  this->Open({this->table_.get(), H5T_NATIVE_UINT8, size_t(side) * side * 3, 1, false}, place_crop,
              {{3, crop, crop}}, top);
 }
 

@@ -6,6 +6,7 @@ namespace caffe {
 
 template <typename Dtype>
 void FeatureDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
+  constexpr int kLongestLightRow = 8192;
   std::vector<std::vector<int>> shapes;
   for (const BlobShape& shape : this->layer_param_.feature_param().shape()) {
     shapes.emplace_back(shape.dim().begin(), shape.dim().end());
@@ -18,18 +19,21 @@ void FeatureDataLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) 
   REQUIRE(stored.size() == 2 && row_length_ > 0 && stored[1] == row_length_)
       << "dataset 'feature' of " << path << " must have the " << row_length_
       << " columns of feature_param's shapes";
-  REQUIRE(!labels.empty() && labels[0] > 0 && stored[0] > 0 && stored[0] % labels[0] == 0)
+  const hsize_t rows = SampleStream::RowCount(path, *this->table_);
+  REQUIRE(!labels.empty() && labels[0] > 0 && rows > 0 && rows % labels[0] == 0)
       << path << " must have the same number of feature rows for each label";
-  const int views = stored[0] / labels[0];
+  const int views = rows / labels[0];
 
-  const bool training = this->phase_ == TRAIN,
-             mirrored = this->layer_param_.sample_param().mirrored();
-  REQUIRE(training || !mirrored || views > 1) << path << " has no second, mirrored view";
+  const SampleParameter& sampling = this->layer_param_.sample_param();
+  const bool training = this->phase_ == TRAIN;
+  const uint32_t view = sampling.has_view() ? sampling.view() : sampling.mirrored();
+  REQUIRE(training || view < views) << path << " has no view " << view << ", only " << views;
   const auto pick_view = [=](Draw* draw, rng_t* random) {
-    draw->stored_row += training ? RandomBelow(views, random) : mirrored;
+    draw->stored_row += training ? RandomBelow(views, random) : view;
   };
-  this->Open({this->table_.get(), H5T_NATIVE_FLOAT, row_length_ * sizeof(float), views}, pick_view,
-             shapes, top);
+  this->Open({this->table_.get(), H5T_NATIVE_FLOAT, row_length_ * sizeof(float), views,
+              row_length_ <= kLongestLightRow},
+             pick_view, shapes, top);
 }
 
 template <typename Dtype>

@@ -1,7 +1,8 @@
 // Streams the cached outputs of a frozen trunk in place of FaceData and that trunk.
 //
 // Dataset "feature" has V consecutive rows for each row of "label": V views of one face. TRAIN
-// draws one at random; TEST takes the first or, with sample_param's `mirrored`, the second.
+// draws one at random; TEST takes sample_param's `view`, or else the first, or if `mirrored` the
+// second.
 //
 //   top[k]  N x feature_param.shape[k]
 //   then the tops of sample_data_layer.hpp

@@ -1,6 +1,10 @@
 #include "data/hdf5_table.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
 #include "caffe/common.hpp"
@@ -32,9 +36,28 @@ Hdf5Table::Hdf5Table(const std::string& path, const std::string& name)
   shape_.resize(H5Sget_simple_extent_ndims(space));
   H5Sget_simple_extent_dims(space, shape_.data(), nullptr);
   H5Sclose(space);
+  type_ = H5Dget_type(dataset_);
+  OpenRawFile();
 }
 
-Hdf5Table::~Hdf5Table() { H5Dclose(dataset_); }
+void Hdf5Table::OpenRawFile() {
+  const hid_t creation = H5Dget_create_plist(dataset_);
+  char name[PATH_MAX] = {};
+  off_t offset;
+  if (H5Pget_external_count(creation) == 1 &&
+      H5Pget_external(creation, 0, sizeof(name) - 1, name, &offset, nullptr) >= 0 && offset == 0) {
+    raw_file_ = open(name, O_RDONLY | O_CLOEXEC);
+    row_bytes_ = H5Tget_size(type_);
+    for (int axis = 1; axis < shape_.size(); ++axis) row_bytes_ *= shape_[axis];
+  }
+  H5Pclose(creation);
+}
+
+Hdf5Table::~Hdf5Table() {
+  if (raw_file_ >= 0) close(raw_file_);
+  H5Tclose(type_);
+  H5Dclose(dataset_);
+}
 
 bool Hdf5Table::Exists(const std::string& path, const std::string& name) {
   const hid_t file = OpenFile(path);
@@ -43,14 +66,11 @@ bool Hdf5Table::Exists(const std::string& path, const std::string& name) {
   return exists;
 }
 
-bool Hdf5Table::holds(hid_t type) const {
-  const hid_t stored = H5Dget_type(dataset_);
-  const bool same = H5Tequal(stored, type) > 0;
-  H5Tclose(stored);
-  return same;
-}
-
 void Hdf5Table::ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const {
+  const ssize_t bytes = count * row_bytes_;
+  if (raw_file_ >= 0 && holds(type) && pread(raw_file_, out, bytes, first * row_bytes_) == bytes) {
+    return;
+  }
   std::vector<hsize_t> start(shape_.size(), 0), extent = shape_;
   start[0] = first;
   extent[0] = count;

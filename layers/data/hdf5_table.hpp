@@ -17,7 +17,7 @@ class Hdf5Table {
   static bool Exists(const std::string& path, const std::string& name);
 
   const std::vector<hsize_t>& shape() const { return shape_; }
-  bool holds(hid_t type) const;
+  bool holds(hid_t type) const { return H5Tequal(type_, type) > 0; }
 
   // Reads `count` rows from `first` on, converted to `type`. Any thread may call it.
   void ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const;
@@ -25,8 +25,13 @@ class Hdf5Table {
   std::vector<double> ReadColumn(hsize_t rows) const;
 
  private:
+  void OpenRawFile();
+
   const std::string description_;
-  hid_t dataset_;
+  hid_t dataset_, type_;
+  // A dataset that is the whole of a raw file is read from there: HDF5 would open it for each row.
+  int raw_file_ = -1;
+  size_t row_bytes_ = 0;
   std::vector<hsize_t> shape_;
 };
 

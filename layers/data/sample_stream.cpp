@@ -1,11 +1,18 @@
 #include "data/sample_stream.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "support/random.hpp"
 
 namespace caffe {
+
+hsize_t SampleStream::RowCount(const std::string& path, const Hdf5Table& table) {
+  if (!Hdf5Table::Exists(path, "row")) return table.shape()[0];
+  const std::vector<hsize_t> shape = Hdf5Table(path, "row").shape();
+  return shape.empty() ? 0 : shape[0];
+}
 
 SampleStream::SampleStream(const SampleParameter& param, bool training, const Source& source,
                            Augment augment)
@@ -14,7 +21,14 @@ SampleStream::SampleStream(const SampleParameter& param, bool training, const So
       source_(source),
       augment_(std::move(augment)),
       random_(SeededRandom(param)) {
-  const hsize_t samples = source.table->shape()[0] / source.views;
+  const hsize_t rows = RowCount(param.source(), *source.table), samples = rows / source.views;
+  if (Hdf5Table::Exists(param.source(), "row")) {
+    places_ = Hdf5Table(param.source(), "row").ReadColumn(rows);
+  }
+  for (double place : places_) {
+    REQUIRE(place >= 0 && place < source.table->shape()[0])
+        << "dataset 'row' of " << param.source() << " points past its table";
+  }
   const bool weighted = !param.weights().empty();
   const bool relabelled = weighted && Hdf5Table::Exists(param.weights(), "label");
   labels_ = Hdf5Table(relabelled ? param.weights() : param.source(), "label").ReadColumn(samples);
@@ -24,6 +38,9 @@ SampleStream::SampleStream(const SampleParameter& param, bool training, const So
       weighted && Hdf5Table::Exists(param.weights(), "repeats")
           ? Hdf5Table(param.weights(), "repeats").ReadColumn(samples)
           : std::vector<double>(samples, 1);
+  if (weighted && Hdf5Table::Exists(param.weights(), "seed")) {
+    seeds_ = Hdf5Table(param.weights(), "seed").ReadColumn(samples);
+  }
   for (int row = 0; row < samples; ++row) {
     LOG_IF(FATAL, weights_[row] < 0) << param.weights() << ": row " << row << " weighs below 0";
     REQUIRE(repeats[row] >= 0 && repeats[row] <= 100)
@@ -76,7 +93,14 @@ std::vector<Draw> SampleStream::DrawBatch() {
     const int row = selected_[position_];
     position_ = (position_ + 1) % selected_.size();
     draws.push_back({labels_[row], weights_[row], row * source_.views});
-    augment_(&draws.back(), &random_);
+    Draw& draw = draws.back();
+    if (seeds_.empty()) {
+      augment_(&draw, &random_);
+    } else {
+      rng_t own(uint32_t(std::fmod(std::abs(seeds_[row]), 0x1p32)));
+      augment_(&draw, &own);
+    }
+    if (!places_.empty()) draw.stored_row = places_[draw.stored_row];
   }
   return draws;
 }
@@ -111,11 +135,13 @@ void SampleStream::Refill(Slot* slot) {
     };
   }
 #endif
-  slot->filled = std::async(std::launch::async, [this, draws = std::move(draws), host, upload] {
-    std::memcpy(host, draws.data(), draws.size() * sizeof(Draw));
-    ReadRows(draws, host + draws.size() * sizeof(Draw));
-    upload();
-  });
+  const bool on_demand = source_.light && Caffe::mode() == Caffe::CPU;
+  slot->filled = std::async(on_demand ? std::launch::deferred : std::launch::async,
+                            [this, draws = std::move(draws), host, upload] {
+                              std::memcpy(host, draws.data(), draws.size() * sizeof(Draw));
+                              ReadRows(draws, host + draws.size() * sizeof(Draw));
+                              upload();
+                            });
 }
 
 void SampleStream::ReadRows(const std::vector<Draw>& draws, char* out) const {

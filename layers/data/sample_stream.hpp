@@ -1,4 +1,7 @@
 // Draws batches of the selected rows of an HDF5 file, and reads a few batches ahead.
+//
+// If the file has a dataset "row", it says where in the table each row is stored. That lets many
+// data sets share one store.
 #pragma once
 
 #include <array>
@@ -29,7 +32,8 @@ class SampleStream {
     const Hdf5Table* table;
     hid_t type;
     size_t row_bytes;
-    int views;  // Consecutive stored rows that belong to one sample.
+    int views;   // Consecutive rows that belong to one sample.
+    bool light;  // Reading a batch takes less time than handing it to a thread.
   };
   struct Batch {
     const Draw* draws;  // batch_size
@@ -37,6 +41,9 @@ class SampleStream {
   };
   // Completes a draw, which starts at its sample's first view.
   using Augment = std::function<void(Draw*, rng_t*)>;
+
+  // Before any indirection by "row".
+  static hsize_t RowCount(const std::string& path, const Hdf5Table& table);
 
   SampleStream(const SampleParameter& param, bool training, const Source& source, Augment augment);
   ~SampleStream();
@@ -68,6 +75,7 @@ class SampleStream {
   const Augment augment_;
   rng_t random_;
   std::vector<double> labels_, weights_;
+  std::vector<double> places_, seeds_;  // Either may be empty.
   std::vector<int> selected_;
   size_t position_ = 0;
   std::array<Slot, 4> slots_;

@@ -6,6 +6,7 @@
 #include "caffe/layer.hpp"
 #include "forest/forest_math.hpp"
 #include "support/device.hpp"
+#include "support/unlearned.hpp"
 
 namespace caffe {
 
@@ -46,15 +47,6 @@ void CheckForestBottoms(const std::vector<Blob<Dtype>*>& bottom, int per_sample)
     LOG_IF(FATAL, bottom[i]->count() != routing.shape(0))
         << "bottom " << i + 1 << " has " << bottom[i]->count() << " values for " << routing.shape(0)
         << " samples";
-  }
-}
-
-// Keeps the solver away from a layer's first `blobs` blobs, whatever the prototxt says.
-inline void HideFromSolver(int blobs, LayerParameter* layer) {
-  while (layer->param_size() < blobs) layer->add_param();
-  for (ParamSpec& spec : *layer->mutable_param()) {
-    spec.set_lr_mult(0);
-    spec.set_decay_mult(0);
   }
 }
 

@@ -1,16 +1,21 @@
 #include "forest/leaf_update.hpp"
 
 #include "engine/cpu/tiling.hpp"
+#include "forest/leaf_vector_code.hpp"
+#include "support/instruction_set.hpp"
 
 namespace caffe {
+
+extern const LeafVectorCode kBaselineLeafCode, kAvx2LeafCode, kAvx512LeafCode;
 
 void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& label,
                            const Blob<float>& weight, int iterations, LeafLimits least,
                            Blob<float>* leaves) {
+  static const LeafVectorCode& code = FOR_THIS_CPU(LeafCode);
   // Fixed, so that the order of the sums does not depend on the number of threads.
-  constexpr int kParts = 2;
+  constexpr int kShards = 2;
   const int trees = leaves->shape(1), per_tree = leaves->shape(2), count = trees * per_tree;
-  const int lanes = Vectors().lanes, samples = label.count(), groups = CeilDivide(samples, lanes);
+  const int lanes = code.lanes, samples = label.count(), groups = CeilDivide(samples, lanes);
   const size_t tree_size = size_t(groups) * per_tree * lanes, work_size = 4 * per_tree * lanes;
   float* const reach = ScratchFor(kTiles, trees * tree_size);  // T x groups x L x lanes
   float* const work = ScratchFor(kProducts, omp_get_max_threads() * work_size);
@@ -20,7 +25,7 @@ void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& labe
   labels.resize(groups * lanes, labels.back());
   weights.resize(groups * lanes, 0);
   std::vector<Gaussian<float>> gaussians(count);
-  std::vector<Moments<double>> sums(kParts * count);
+  std::vector<Moments<double>> sums(kShards * count);
   const float* const by_sample = log_reach.cpu_data();
   float *const mean = leaves->mutable_cpu_data(), *const variance = mean + count;
 
@@ -45,12 +50,12 @@ void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& labe
         gaussians[leaf] = Gaussian<float>::Of(mean[leaf], variance[leaf]);
       }
 #pragma omp for
-      for (int item = 0; item < (iteration < iterations ? kParts * trees : 0); ++item) {
+      for (int item = 0; item < (iteration < iterations ? kShards * trees : 0); ++item) {
         const int tree = item % trees;
-        Vectors().sum_leaf_moments({1, per_tree, &gaussians[tree * per_tree]},
-                                   Piece(groups, CeilDivide(groups, kParts), item / trees),
-                                   reach + tree * tree_size, labels.data(), weights.data(),
-                                   work + omp_get_thread_num() * work_size, &sums[item * per_tree]);
+        const Range own = Piece(groups, CeilDivide(groups, kShards), item / trees);
+        code.sum_moments({1, per_tree, &gaussians[tree * per_tree]}, own.first, own.count,
+                         reach + tree * tree_size, labels.data(), weights.data(),
+                         work + omp_get_thread_num() * work_size, &sums[item * per_tree]);
       }
     }
   }

@@ -189,9 +189,10 @@ void AddSpdrfBindings() {
   bp::def("filter_net", &FilterNet);
   bp::def("collect_outputs", &CollectOutputs);
   bp::def("gpu_count", &GpuCount);
-  bp::def("set_parts", &SetParts);
+  bp::def("set_shards", &SetShards);
   bp::def("thread_count", +[] { return omp_get_max_threads(); });
   bp::def("set_thread_count", +[](int count) { omp_set_num_threads(count); });
+  bp::def("on_gpu", +[] { return Caffe::mode() == Caffe::GPU; });
   bp::def("synchronize", &Synchronize);
   bp::class_<HostView, shared_ptr<HostView>, boost::noncopyable>("HostView", bp::no_init);
   const bp::object property = bp::import("builtins").attr("property");

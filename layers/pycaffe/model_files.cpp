@@ -34,10 +34,11 @@ void ForEachField(CodedInputStream* input, const Visit& visit) {
 
 }  // namespace
 
-boost::python::list ReadCaffemodel(const string& path) {
+boost::python::tuple ReadCaffemodel(const string& path) {
   NetParameter model;
   ReadNetParamsFromBinaryFileOrDie(path, &model);
   boost::python::list layers;
+  boost::python::dict types, texts;
   for (const LayerParameter& layer : model.layer()) {
     boost::python::list blobs;
     for (const BlobProto& stored : layer.blobs()) {
@@ -46,8 +47,10 @@ boost::python::list ReadCaffemodel(const string& path) {
       blobs.append(blob);
     }
     if (layer.blobs_size()) layers.append(boost::python::make_tuple(layer.name(), blobs));
+    types[layer.name()] = layer.type();
+    if (layer.has_python_param()) texts[layer.name()] = layer.python_param().param_str();
   }
-  return layers;
+  return boost::python::make_tuple(layers, types, texts);
 }
 
 boost::python::list LoadCaffemodel(const Net<float>& net, const string& path) {

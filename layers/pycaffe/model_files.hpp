@@ -8,7 +8,8 @@
 namespace caffe {
 
 // [(layer name, [Blob])] of a file in the old or the new format.
-boost::python::list ReadCaffemodel(const string& path);
+// Then come, by name, each layer's type and any python_param's text.
+boost::python::tuple ReadCaffemodel(const string& path);
 
 // Like Net.copy_from, for the new format only, but it names the layers that it filled. It reads
 // straight into the blobs, where protobuf would build a message of the same size first.

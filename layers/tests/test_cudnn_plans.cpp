@@ -67,9 +67,8 @@ std::vector<BlockShape> ConvolutionsOf(const std::filesystem::path& prototxt) {
 // The fused pass is left out, since the plain forward one stands in for it.
 std::map<string, CudnnProblem> ProblemsOfRecipes(cudnnDataType_t type) {
   std::map<string, CudnnProblem> problems;
-  for (const auto& recipe : std::filesystem::directory_iterator("prototxt")) {
-    if (!recipe.is_directory()) continue;
-    for (BlockShape shape : ConvolutionsOf(recipe.path() / "net.prototxt")) {
+  for (const auto& net : std::filesystem::directory_iterator(std::getenv("SPDRF_TEST_NETS"))) {
+    for (BlockShape shape : ConvolutionsOf(net)) {
       for (int batch : {32, 48, 64, 128}) {
         shape.input.samples = shape.convolved.samples = batch;
         for (auto pass : {CudnnProblem::kForward, CudnnProblem::kInputGradient,
@@ -86,6 +85,7 @@ std::map<string, CudnnProblem> ProblemsOfRecipes(cudnnDataType_t type) {
 using CudnnPlansTest = testing::TestWithParam<DescribedGpu>;
 
 TEST_P(CudnnPlansTest, EveryRecipeHasAPlanOnTensorCores) {
+  if (!std::getenv("SPDRF_TEST_NETS")) GTEST_SKIP() << "tools/test.sh sets SPDRF_TEST_NETS";
   Caffe::set_mode(Caffe::CPU);
   const DescribedGpu& gpu = GetParam();
   const CudnnDescriptor described = gpu.Descriptor();

@@ -184,6 +184,43 @@ TYPED_TEST(DataLayerTest, FeaturesComeFromOneViewAndSplitIntoTops) {
   }
 }
 
+TYPED_TEST(DataLayerTest, RowsAndViewsCanBeStoredInAnyOrder) {
+  std::vector<double> rows(20);
+  for (int i = 0; i < 20; ++i) rows[i] = 19 - i;
+  this->Write("faces.h5", "row", {20}, H5T_NATIVE_DOUBLE, rows.data());
+  const std::string layer =
+      "type: 'FeatureData' top: 'a' phase: TEST feature_param { shape { dim: 3 } }";
+  const auto net = this->Open(layer, "batch_size: 2 view: 1");
+  net->Forward();
+  EXPECT_EQ(this->Top(net, "a"), std::vector<double>({54, 55, 56, 48, 49, 50}));
+  EXPECT_REFUSED(this->Open(layer, "view: 2"), "has no view 2");
+  EXPECT_REFUSED(this->Open(this->kFaces, ""), "points past its table");
+}
+
+TYPED_TEST(DataLayerTest, ARowsOwnSeedFixesItsAugmentation) {
+  const auto last_crop = [&](std::vector<double> weights, double seed) {
+    const std::string file = this->Weights(weights);
+    const std::vector<double> seeds(10, seed);
+    this->Write("weights" + std::to_string(this->files_) + ".h5", "seed", {10}, H5T_NATIVE_DOUBLE,
+                seeds.data());
+    const auto net = this->Open(this->kFaces + "phase: TRAIN face_param { max_gain: 0.5 }",
+                                "batch_size: 2 shuffle: false" + file);
+    net->Forward();
+    const std::vector<double> crops = this->Top(net, "data");
+    return std::vector<double>(crops.begin() + 48, crops.end());
+  };
+  const std::vector<double> alone{0, 0, 0, 1, 0, 0, 0, 0, 0, 0},
+      second{1, 0, 0, 1, 0, 0, 0, 0, 0, 0};
+  EXPECT_EQ(last_crop(alone, 7), last_crop(second, 7));
+  EXPECT_NE(last_crop(alone, 7), last_crop(alone, 8));
+}
+
+TYPED_TEST(DataLayerTest, AZoomMagnifiesAboutTheCentre) {
+  const auto net = this->Open(this->kFaces + "phase: TEST face_param { zoom: 2 }", "batch_size: 1");
+  net->Forward();
+  for (int x = 0; x < 4; ++x) EXPECT_EQ(this->Top(net, "data")[x], 12 * 0.75 + 3 * (0.75 + x / 2.));
+}
+
 TYPED_TEST(DataLayerTest, RefusesBadInput) {
   std::vector<double> weights(10, 0);
   EXPECT_REFUSED(this->Open(this->kFaces, this->Weights(weights)), "selects no sample");

@@ -3,23 +3,15 @@
 #include "engine/cpu/cpu_multiplier.hpp"
 #include "engine/cpu/unfolding_convolver.hpp"
 #include "engine/cpu/winograd_convolver.hpp"
+#include "support/instruction_set.hpp"
 
 namespace caffe {
 
 extern const VectorCode kBaselineCode, kAvx2Code, kAvx512Code;
 
 const VectorCode& Vectors() {
-#ifdef __x86_64__
-  static const VectorCode& best = []() -> const VectorCode& {
-    // libxsmm's own switch, so that one variable tries all of a lesser CPU's code.
-    const std::string limit = std::getenv("LIBXSMM_TARGET") ?: "";
-    if (limit == "generic" || !__builtin_cpu_supports("x86-64-v3")) return kBaselineCode;
-    return limit == "hsw" || !__builtin_cpu_supports("x86-64-v4") ? kAvx2Code : kAvx512Code;
-  }();
+  static const VectorCode& best = FOR_THIS_CPU(Code);
   return best;
-#else
-  return kBaselineCode;
-#endif
 }
 
 namespace {

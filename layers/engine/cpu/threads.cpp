@@ -9,7 +9,7 @@
 namespace caffe {
 namespace {
 
-int chosen_parts = 0;
+int chosen_shards = 0;
 
 // OpenMP counts the cores that the process may run on, but not a container's quota of CPU time
 // (`docker run --cpus`). Threads beyond the quota would only wait for each other.
@@ -23,7 +23,7 @@ __attribute__((constructor)) void LimitThreadsToQuota() {
 
 }  // namespace
 
-int Parts() { return chosen_parts ? chosen_parts : std::max(omp_get_max_threads(), 2); }
-void SetParts(int parts) { chosen_parts = parts; }
+int Shards() { return chosen_shards ? chosen_shards : std::max(omp_get_max_threads(), 2); }
+void SetShards(int shards) { chosen_shards = shards; }
 
 }  // namespace caffe

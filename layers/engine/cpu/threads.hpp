@@ -3,9 +3,9 @@
 
 namespace caffe {
 
-// The number of parts that a convolution is split into. It decides the order of sums, and so their
-// rounding; which thread takes a part does not. Unless set, one for each thread and at least two.
-int Parts();
-void SetParts(int parts);
+// The number of shards that a convolution is split into. It decides the order of sums, and so their
+// rounding; which thread takes a shard does not. Unless set, one for each thread and at least two.
+int Shards();
+void SetShards(int shards);
 
 }  // namespace caffe

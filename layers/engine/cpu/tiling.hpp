@@ -54,17 +54,17 @@ inline float* ScratchFor(Scratch use, size_t count) {
   return buffers[use].Reserve<float>(count);
 }
 
-// Each part sums its own share of a gradient; the shares are then added in a fixed order.
-class PartSums {
+// Each shard sums its own share of a gradient; the shares are then added in a fixed order.
+class ShardSums {
  public:
-  PartSums(Scratch use, size_t count)
-      : parts_(Parts()), count_(count), sums_(ScratchFor(use, parts_ * count)) {
-    std::fill_n(sums_, parts_ * count, 0.f);
+  ShardSums(Scratch use, size_t count)
+      : shards_(Shards()), count_(count), sums_(ScratchFor(use, shards_ * count)) {
+    std::fill_n(sums_, shards_ * count, 0.f);
   }
-  float* of(int part) const { return sums_ + part * count_; }
+  float* of(int shard) const { return sums_ + shard * count_; }
   float Total(size_t i) const {
     float total = 0;
-    for (int part = 0; part < parts_; ++part) total += of(part)[i];
+    for (int shard = 0; shard < shards_; ++shard) total += of(shard)[i];
     return total;
   }
   void PutInto(GradientTarget target) const {
@@ -72,7 +72,7 @@ class PartSums {
   }
 
  private:
-  const int parts_;
+  const int shards_;
   const size_t count_;
   float* const sums_;
 };

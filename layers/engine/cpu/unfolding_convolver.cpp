@@ -95,8 +95,8 @@ void UnfoldingConvolver::Backward(const void* input, const float* weights, const
   const int diff_pitch = outputs_ | kChannelStep;
   const size_t own_size = size_t(batch_) * kTilePixels * (pitch_ + diff_pitch);
   float* const memory = ScratchFor(kTiles, omp_get_max_threads() * own_size);
-  const PartSums bias_sums(kBiasSums, outputs_);
-  const PartSums filter_sums(kFilterSums, size_t(columns_) * outputs_);
+  const ShardSums bias_sums(kBiasSums, outputs_);
+  const ShardSums filter_sums(kFilterSums, size_t(columns_) * outputs_);
   float* const folded = static_cast<float*>(input_diff);
   float* const by_output = ScratchFor(kFilters, size_t(outputs_) * pitch_);  // outputs x pitch
   std::vector<int> taps(columns_);
@@ -109,7 +109,7 @@ void UnfoldingConvolver::Backward(const void* input, const float* weights, const
       for (int c = 0; c < columns_; ++c)
         by_output[o * pitch_ + c] = weights[o * columns_ + taps[c]];
     }
-    const auto add_sample = [&](int part, int sample) {
+    const auto add_sample = [&](int shard, int sample) {
       if (folded) std::fill_n(folded + sample * sample_size, sample_size, 0.f);
       float* const rows = memory + omp_get_thread_num() * own_size;
       const TileBuffer diffs{rows + batch_ * kTilePixels * pitch_, size_t(diff_pitch),
@@ -118,12 +118,12 @@ void UnfoldingConvolver::Backward(const void* input, const float* weights, const
         Range tiles = Piece(sample_tiles, batch_, batch);
         tiles.first += sample * sample_tiles;
         const int pixels = tiles.count * kTilePixels;
-        Vectors().read_pixels(diff, tiles, {0, outputs_}, diffs, bias_sums.of(part));
+        Vectors().read_pixels(diff, tiles, {0, outputs_}, diffs, bias_sums.of(shard));
         if (weight_gradient.values) {
           Unfold(static_cast<const float*>(input), tiles, rows);
           const Product multiply(
               {columns_, outputs_, pixels, pitch_, diff_pitch, outputs_, true, true});
-          multiply(rows, diffs.values, filter_sums.of(part), diffs.values);
+          multiply(rows, diffs.values, filter_sums.of(shard), diffs.values);
         }
         if (!folded) continue;
         for (int panel = 0; panel < CeilDivide(columns_, 64); ++panel) {
@@ -136,12 +136,12 @@ void UnfoldingConvolver::Backward(const void* input, const float* weights, const
         });
       }
     };
-    // Windows overlap, so each part has whole samples.
+    // Windows overlap, so each shard has whole samples.
 #pragma omp for
-    for (int part = 0; part < Parts(); ++part) {
+    for (int shard = 0; shard < Shards(); ++shard) {
       const Range own =
-          Piece(shape_.input.samples, CeilDivide(shape_.input.samples, Parts()), part);
-      for (int i = 0; i < own.count; ++i) add_sample(part, own.first + i);
+          Piece(shape_.input.samples, CeilDivide(shape_.input.samples, Shards()), shard);
+      for (int i = 0; i < own.count; ++i) add_sample(shard, own.first + i);
     }
 #pragma omp for
     for (size_t c = 0; c < (weight_gradient.values ? columns_ : 0); ++c) {

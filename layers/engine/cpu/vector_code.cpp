@@ -1,7 +1,8 @@
-// Compiled once for each instruction set, with VECTOR_CODE as the name of its table.
+// Compiled once for each instruction set, which INSTRUCTION_SET puts into the name of its table.
 #include "engine/cpu/vector_code.hpp"
 
 #include "engine/cpu/winograd_math.hpp"
+#include "support/lanes.hpp"
 
 #ifdef __AVX512F__
 #include <immintrin.h>
@@ -11,22 +12,6 @@
 
 namespace caffe {
 namespace {
-
-#if defined(__AVX512F__)
-constexpr int kLanes = 16;
-#elif defined(__AVX__)
-constexpr int kLanes = 8;
-#else
-constexpr int kLanes = 4;
-#endif
-
-// One value of kLanes neighbouring channels.
-typedef float Floats __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-typedef int32_t Bits __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-
-HOST_DEVICE Floats& At(float* values) { return *reinterpret_cast<Floats*>(values); }
-HOST_DEVICE Floats At(const float* values) { return *reinterpret_cast<const Floats*>(values); }
-HOST_DEVICE Bits& At(int32_t* bits) { return *reinterpret_cast<Bits*>(bits); }
 
 // Where a tile is. Rows and columns are counted from its corner, and may lie outside it.
 template <bool kPool>
@@ -235,61 +220,16 @@ void Descend(const Descent& settings, int count, const float* __restrict gradien
   for (int i = 0; i < count; ++i) descent.Apply(gradient[i], weight[i], history[i]);
 }
 
-// For arguments of at most 0, to about the precision of the argument. Results below 1e-30 become 0,
-// which keeps slow denormal numbers out of what follows.
-struct VectorExp {
-  template <typename Real>
-  HOST_DEVICE Real operator()(Real x) const {
-    constexpr float kRounder = 3 << 22;  // Adding it leaves the nearest integer in the low bits.
-    const Real shifted = x * float(M_LOG2E) + kRounder, twos = shifted - kRounder;
-    const Real r = x - twos * float(M_LN2);
-    Real sum = r * (1.f / 720) + 1.f / 120;
-    sum = (((sum * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f) * r + 1;
-    const Real result = (sum * r + 1) * Real((Bits(shifted) + 127) << 23);
-    return x < -69 ? 0 : result;
-  }
-};
-
-HOST_DEVICE float SumOfLanes(Floats values) {
-  Bits lanes;
-  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
-#pragma GCC unroll 4
-  for (int step = 1; step < kLanes; step *= 2) values += __builtin_shuffle(values, lanes ^ step);
-  return values[0];
-}
-
-void SumLeafMoments(const Leaves<float>& tree, Range groups, const float* log_reach,
-                    const float* label, const float* weight, float* work, Moments<double>* sums) {
-  typedef float Samples __attribute__((vector_size(4 * kLanes)));
-  const Leaves<float> own = tree;
-  const auto* reach = reinterpret_cast<const Samples*>(log_reach);
-  auto* __restrict posterior = reinterpret_cast<Samples*>(work);
-  auto* __restrict by_lane = reinterpret_cast<Moments<Samples>*>(posterior + own.leaves);
-  for (int l = 0; l < own.leaves; ++l) by_lane[l] = {};
-  for (size_t g = groups.first; g < groups.first + groups.count; ++g) {
-    const Samples y = At(label + g * kLanes), w = At(weight + g * kLanes);
-    own.TreePosterior(TeamOfOne(), 0, reach + g * own.leaves, y, posterior, VectorExp());
-    for (int l = 0; l < own.leaves; ++l)
-      by_lane[l].Add(w * posterior[l], y - own.gaussians[l].mean);
-  }
-  for (int l = 0; l < own.leaves; ++l) {
-    sums[l] = {SumOfLanes(by_lane[l].mass), SumOfLanes(by_lane[l].first),
-               SumOfLanes(by_lane[l].second)};
-  }
-}
-
 }  // namespace
 
-extern const VectorCode VECTOR_CODE{Read<InputTransform>,
-                                    Read<OutputGradientTransform>,
-                                    Read<NoTransform>,
-                                    Write<OutputTransform>,
-                                    Write<NoTransform>,
-                                    TransformFilters,
-                                    AddFilterGradients,
-                                    Transpose,
-                                    Descend,
-                                    SumLeafMoments,
-                                    kLanes};
+extern const VectorCode INSTRUCTION_SET(Code){Read<InputTransform>,
+                                              Read<OutputGradientTransform>,
+                                              Read<NoTransform>,
+                                              Write<OutputTransform>,
+                                              Write<NoTransform>,
+                                              TransformFilters,
+                                              AddFilterGradients,
+                                              Transpose,
+                                              Descend};
 
 }  // namespace caffe

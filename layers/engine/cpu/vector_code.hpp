@@ -9,7 +9,6 @@
 #include <cstdint>
 
 #include "engine/descent.hpp"
-#include "forest/forest_math.hpp"
 
 namespace caffe {
 
@@ -64,13 +63,6 @@ struct VectorCode {
   void (*transpose)(int rows, int columns, const float* in, size_t in_pitch, float* out,
                     size_t out_pitch);
   void (*descend)(const Descent&, int count, const float* gradient, float* weight, float* history);
-
-  // One tree's sums for the leaf update, over some groups of `lanes` samples. log_reach is
-  // groups x L x lanes, and `work` has room for 4 x L x lanes.
-  void (*sum_leaf_moments)(const Leaves<float>& tree, Range groups, const float* log_reach,
-                           const float* label, const float* weight, float* work,
-                           Moments<double>* sums /* L */);
-  int lanes;
 };
 
 // For the best instruction set that this CPU has.

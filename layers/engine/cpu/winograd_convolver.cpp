@@ -33,7 +33,7 @@ struct Geometry {
         panel(Spaced(inputs, width, false)) {}
   size_t size() const { return panels * SizeOf(panel); }
 
-  // Calls visit(inputs, outputs, buffer), in parallel, for parts of the filters at `memory`.
+  // Calls visit(inputs, outputs, buffer), in parallel, for shards of the filters at `memory`.
   template <typename Visit>
   void ForEachPart(float* memory, const Visit& visit) const {
 #pragma omp parallel for collapse(2)
@@ -45,8 +45,8 @@ struct Geometry {
   }
 
   void Transform(const Filters& filters, float* memory) const {
-    ForEachPart(memory, [&](Range in, Range out, const TileBuffer& part) {
-      Vectors().transform_filters(filters, in, out, part);
+    ForEachPart(memory, [&](Range in, Range out, const TileBuffer& shard) {
+      Vectors().transform_filters(filters, in, out, shard);
     });
   }
 
@@ -56,7 +56,7 @@ struct Geometry {
 
 struct Job {
   TiledImage source;
-  const PartSums* source_sums;  // Or null.
+  const ShardSums* source_sums;  // Or null.
   // The convolution, unless `filters` is null.
   float* filters;
   const float* bias;
@@ -75,10 +75,10 @@ class Runner {
       : job_(job),
         geometry_(job.source.channels, job.result.channels),
         tiles_(tiles),
-        parts_(Parts()),
-        together_(geometry_.inputs * geometry_.outputs >= 256 * 256 || tiles < 24 * parts_),
-        teams_(together_ ? 1 : parts_),
-        strips_(together_ ? CeilDivide(parts_, geometry_.panels) : 1),
+        shards_(Shards()),
+        together_(geometry_.inputs * geometry_.outputs >= 256 * 256 || tiles < 24 * shards_),
+        teams_(together_ ? 1 : shards_),
+        strips_(together_ ? CeilDivide(shards_, geometry_.panels) : 1),
         batches_(teams_ * CeilDivide(tiles, teams_ * PreferredBatch())),
         batch_(CeilDivide(tiles, batches_)),
         patches_(Spaced(batch_, geometry_.inputs, true)),
@@ -101,8 +101,8 @@ class Runner {
       }
     }
     if (!sum_memory_) return;
-    geometry_.ForEachPart(sum_memory_, [&](Range in, Range out, const TileBuffer& part) {
-      Vectors().add_filter_gradients(part, teams_, geometry_.size(), in, out, job_.gradient);
+    geometry_.ForEachPart(sum_memory_, [&](Range in, Range out, const TileBuffer& shard) {
+      Vectors().add_filter_gradients(shard, teams_, geometry_.size(), in, out, job_.gradient);
     });
   }
 
@@ -126,7 +126,7 @@ class Runner {
     // Even shares, so that no batch is empty.
     const int start = int64_t(tiles_) * batch / batches_;
     const Range tiles{start, int(int64_t(tiles_) * (batch + 1) / batches_ - start)};
-    const int readers = together_ ? parts_ : 1;
+    const int readers = together_ ? shards_ : 1;
     Share(readers, [&](int reader) {
       const Range own = Piece(tiles.count, CeilDivide(tiles.count, readers), reader);
       Vectors().read_patches(job_.source, {tiles.first + own.first, own.count},
@@ -185,7 +185,7 @@ class Runner {
 
   const Job job_;
   const Geometry geometry_;
-  const int tiles_, parts_;
+  const int tiles_, shards_;
   const bool together_;
   const int teams_;
   const int strips_;  // Parts of a panel's work, where there are more threads than panels.
@@ -237,7 +237,7 @@ void WinogradConvolver::Backward(const void* input, const float* weights, const 
   if (weight_gradient.values && !weight_gradient.add) {
     std::fill_n(weight_gradient.values, 9 * size_t(geometry.inputs) * geometry.outputs, 0.f);
   }
-  const PartSums bias_sums(kBiasSums, geometry.inputs);
+  const ShardSums bias_sums(kBiasSums, geometry.inputs);
   const Job job{TiledOutput(shape_, output_diff, &gates_),
                 &bias_sums,
                 filters,
