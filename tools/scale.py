@@ -27,13 +27,14 @@ MORPH_IMAGES, IMAGES_A_PERSON, SIDE = 55134, 4, 36
 
 
 def generate(folder: Path, count: int) -> None:
-    drawn = [(images.jpeg(x.image), x.label) for x in synthetic.synthetic_faces(SIDE, 0)]
+    drawn, random = list(synthetic.synthetic_faces(SIDE, 0)), np.random.default_rng(0)
     (folder / "Album2").mkdir(parents=True)
     for row in range(count):
-        data, age = drawn[row % len(drawn)]
-        person, number = divmod(row, IMAGES_A_PERSON)
-        # Bytes after a JPEG's end keep these from counting as copies.
-        (folder / f"Album2/{person:06d}_{number}M{age:02.0f}.JPG").write_bytes(data + b"%d" % row)
+        face, (person, number) = drawn[row % len(drawn)], divmod(row, IMAGES_A_PERSON)
+        # Blotches keep these from being copies of each other.
+        blotches = images.resize(random.integers(0, 256, (9, 9, 3), np.uint8), SIDE)
+        data = images.jpeg(face.image // 2 + blotches // 2)
+        (folder / f"Album2/{person:06d}_{number}M{face.label:02.0f}.JPG").write_bytes(data)
 
 
 def prepare(folder: Path) -> None:
@@ -60,8 +61,8 @@ def score(folder: Path) -> None:
 def select(folder: Path) -> None:
     pace = RunFolder(folder / "run").pace("drf", 0, 0)
     scores = pace.scores()
-    epsilon = selection.epsilon_for_share(scores.log_likelihood, 0.02)
-    selection.select(scores.log_likelihood, 0.5, epsilon)
+    log_epsilon = selection.log_epsilon_for_share(scores.log_likelihood, 0.02)
+    selection.select(scores.log_likelihood, 0.5, log_epsilon)
     find_wrong_labels(pace.column("given_label").astype(np.float64), scores.age)
 
 

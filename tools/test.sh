@@ -5,6 +5,11 @@ source "$(dirname "$0")/paths.sh"
 cd "$root"
 tools/setup.sh test
 cmake --build "$build" --target layer_tests --parallel "$(nproc)"
+export SPDRF_TEST_NETS=$build/nets
+rm -rf "$SPDRF_TEST_NETS" && mkdir "$SPDRF_TEST_NETS"
+for recipe in prototxt/*/; do
+  "$venv/bin/spdrf" expand "$recipe/net.prototxt" >"$SPDRF_TEST_NETS/$(basename "$recipe")"
+done
 "$build/layer_tests" --gtest_brief=1 | grep -vE ': Skipped$|^no GPU$|^\[  SKIPPED \] .*/|^$'
 # Again on the code that CPUs without AVX-512, and those without AVX2, run.
 for target in hsw generic; do

@@ -1,14 +1,18 @@
 """Self-Paced Deep Regression Forests for facial age estimation, in BVLC Caffe."""
 
-from spdrf.auditing import audit
-from spdrf.base.errors import SpdrfError
-from spdrf.data.preparation import prepare
-from spdrf.inference.model import Model
-from spdrf.inference.prediction import Prediction, predict
-from spdrf.net.backend import Hardware
-from spdrf.reporting import report
-from spdrf.stats.scores import Scores
-from spdrf.training import train
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from spdrf.auditing import audit
+    from spdrf.base.errors import SpdrfError
+    from spdrf.data.preparation import prepare
+    from spdrf.inference.model import Model
+    from spdrf.inference.prediction import Prediction, predict
+    from spdrf.net.backend import Hardware
+    from spdrf.reporting import report
+    from spdrf.stats.scores import Scores
+    from spdrf.training import train
 
 __all__ = [
     "Hardware",
@@ -22,3 +26,27 @@ __all__ = [
     "report",
     "train",
 ]
+
+_HOMES = {
+    "Hardware": "net.backend",
+    "Model": "inference.model",
+    "Prediction": "inference.prediction",
+    "Scores": "stats.scores",
+    "SpdrfError": "base.errors",
+    "audit": "auditing",
+    "predict": "inference.prediction",
+    "prepare": "data.preparation",
+    "report": "reporting",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Each name loads at its first use, so that the command can catch Ctrl-C while it starts."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'spdrf' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"spdrf.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,6 @@
 """`spdrf audit`: a data set's likely wrong labels, by the scores that sp-crossfit selects by."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 
 from spdrf import training
 from spdrf.base.files import Json, write_csv
+from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
-from spdrf.data import images
+from spdrf.data.images import thumbnail
+from spdrf.data.sources import Reading
 from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
-from spdrf.run.experiment import Experiment, Options
 from spdrf.run.jobs import Workers
+from spdrf.run.options import DEFAULT_RECIPE, Options
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats.splits import Fold, Mask
 from spdrf.stats.wrong_labels import MOST_WRONG, find_wrong_labels
@@ -20,6 +23,7 @@ from spdrf.stats.wrong_labels import MOST_WRONG, find_wrong_labels
 METHOD = "sp-crossfit"
 COLUMNS = ["path", "label", "prediction", "flagged", "chance_wrong", "subject"]
 MOST_SHOWN, FEWEST_SHOWN = 600, 24
+OUTPUTS = "suspects.csv", "suspects.html"
 FAR_YEARS = 10
 WEAK_ERROR_SHARE = 0.6  # Of the error of guessing one label for all.
 WEAK = (
@@ -30,9 +34,12 @@ WEAK = (
 
 def audit(
     data: Path | str,
-    recipe: Path | str,
-    out: Path | str,
+    recipe: Path | str | None = None,
+    out: Path | str = "audit",
     *,
+    images: Path | str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    skip_bad: bool = False,
     weights: Path | str | None = None,
     seed: int = 0,
     label_noise: float = 0.0,
@@ -45,30 +52,34 @@ def audit(
     """
     options = Options(
         str(data),
-        str(recipe),
+        str(recipe or DEFAULT_RECIPE),
         (METHOD,),
         str(weights) if weights else None,
+        protocol="none",
         seed=int(seed),
         label_noise=label_noise,
         validation=0,
         hardware=hardware or Hardware(),
+        reading=Reading.of(images, columns, skip_bad),
     )
-    experiment = Experiment(options)
-    faces, fold = experiment.faces, experiment.fold(0)
+    Outputs(Path(out), _is_an_audit(Path(out))).refuse_users(OUTPUTS)
     with (
         Progress(quiet) as progress,
-        training.begun(experiment, Path(out), 0, progress, scores_only=True) as run,
+        training.begun(options, Path(out), 0, progress, scores_only=True) as run,
     ):
+        faces, fold = run.experiment.faces, run.experiment.fold(0)
+        outputs = Outputs(Path(out), _is_an_audit(Path(out)))
         training.carry_out([run], Workers(), progress)
         predictions = run.schedule(METHOD, 0).paces[-1].folder.scores().age
         wrong = find_wrong_labels(fold.labels, predictions)
         flagged = wrong.chance > 0.5
         order = np.lexsort((-np.abs(predictions - fold.labels), -wrong.chance))
-        columns: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]
-        columns += [faces.subjects, faces.labels] if label_noise else [faces.subjects]
-        names = [*COLUMNS, "true_label"][: len(columns)]
-        rows = ([column[row] for column in columns] for row in order)
-        write_csv(Path(out, "suspects.csv"), names, rows)
+        values: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]
+        values += [faces.subjects, faces.labels] if label_noise else [faces.subjects]
+        names = [*COLUMNS, "true_label"][: len(values)]
+        rows = ([column[row] for column in values] for row in order)
+        with outputs.writing("suspects.csv") as scratch:
+            write_csv(scratch, names, rows)
 
         summary: Json = {
             "faces": len(faces),
@@ -84,13 +95,17 @@ def audit(
         RunFolder(Path(out)).write_json("audit.json", summary)
         shown = order[: int(np.clip(flagged.sum(), FEWEST_SHOWN, MOST_SHOWN))]
         suspects = [
-            {name: column[row] for name, column in zip(names, columns, strict=True)}
-            | {"image": images.thumbnail(face)}
+            {name: column[row] for name, column in zip(names, values, strict=True)}
+            | {"image": thumbnail(face)}
             for row, face in zip(shown, faces.images(shown), strict=True)
         ]
-        write_page(Path(out, "suspects.html"), "audit", data=data, suspects=suspects, **summary)
+        write_page(outputs, "suspects.html", "audit", data=data, suspects=suspects, **summary)
         progress.say(_describe(summary) + f"\nWrote suspects.csv and suspects.html in {out}")
     return summary
+
+
+def _is_an_audit(out: Path) -> bool:
+    return (out / "audit.json").exists() and RunFolder(out).exists
 
 
 def _against_the_truth(flagged: Mask, fold: Fold, offsets: np.ndarray) -> Json:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,20 +13,21 @@ import click
 from spdrf import auditing, reporting, training
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import refuse_to_replace, write_csv
+from spdrf.base.progress import Progress
 from spdrf.data import preparation
 from spdrf.data.framing import ALIGNMENTS
 from spdrf.data.inventory import take_inventory
 from spdrf.inference import prediction
 from spdrf.inference.drawing import draw
 from spdrf.inference.model import Model
-from spdrf.net import timing
+from spdrf.net import backend, timing
 from spdrf.net.backend import ENGINES, PRECISIONS, Hardware
-from spdrf.net.methods import PAPERS
+from spdrf.net.recipe import read_net
 from spdrf.stats.splits import PROTOCOLS
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
-RECIPES = "demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder."
+RECIPES = "clip_frozen, demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder.  [default: clip_frozen; demo without --data]"
 STOPPED = 130
 
 Command = Callable[..., None]
@@ -83,7 +85,22 @@ model_options = options(
     click.option("--fold", type=int, metavar="N", help="[default: the first finished]"),
 )
 weights_option = click.option(
-    "--weights", metavar="FILE|hf:REPO", help="Starting weights.  [default: the recipe's]"
+    "--weights",
+    metavar="FILE|RUN|hf:REPO",
+    help="Starting weights: a .caffemodel, a run, an exported folder, or hf:REPO[@REVISION].  [default: the recipe's]",
+)
+source_options = options(
+    click.option(
+        "--images", type=PATH, help="The folder or zip to search for a label file's images."
+    ),
+    click.option(
+        "--columns",
+        metavar="ROLE=NAME,...",
+        help="A label file's columns for path, age, subject and split.",
+    ),
+    click.option(
+        "--skip-bad", is_flag=True, help="Note bad lines and images, and go on without them."
+    ),
 )
 
 
@@ -98,10 +115,11 @@ def main() -> None:
 @click.option("--out", type=PATH, required=True, help="The faces.h5 to write.")
 @click.option("--align", type=click.Choice(ALIGNMENTS), default="auto", show_default=True)
 @click.option("--size", default=preparation.DEFAULT_SIDE, show_default=True, help="In pixels.")
-@click.option("--skip-bad", is_flag=True, help="Note bad lines and images, and go on without them.")
+@source_options
 def prepare(**arguments: Any) -> None:
     """Cut the faces of SOURCE: a data set's folder or zip, a list of `path age`, or a CSV."""
-    click.echo(take_inventory(preparation.prepare(**arguments)))
+    with Progress(quiet=False):
+        click.echo(take_inventory(preparation.prepare(**arguments)))
 
 
 @main.command()
@@ -109,17 +127,18 @@ def prepare(**arguments: Any) -> None:
 @click.option("--recipe", metavar="NAME|FOLDER", help=RECIPES)
 @click.option("--out", type=PATH, help="The run's folder; a rerun resumes.  [default: runs/RECIPE]")
 @weights_option
+@source_options
 @click.option(
     "--method",
     "methods",
-    default=",".join(PAPERS),
-    show_default=True,
-    help="Also sp-crossfit, sp-authors, spu, l1, drf-median, drf-oracle, or the recipe's own.",
+    metavar="NAME[,NAME...]",
+    help="drf, sp, sp-capped, drf-long, sp-crossfit, drf-median, sp-authors, spu, l1, drf-oracle, "
+    "or the recipe's own.  [default: the recipe's]",
 )
 @click.option(
     "--protocol",
     type=click.Choice(PROTOCOLS),
-    help="How to hold out test faces.  [default: the first of five folds by subject]",
+    help="How to hold out test faces.  [default: given, if the data has a split; else subject]",
 )
 @click.option("--folds", type=int, metavar="K", help="For subject and random.  [default: 5]")
 @click.option("--fold", type=int, metavar="N", help="Run only this fold, counted from 0.")
@@ -174,13 +193,13 @@ def predict(
 ) -> None:
     """Estimate the age of every face, with a 90% interval."""
     if csv:
-        refuse_to_replace(csv, ",".join(prediction.COLUMNS).encode())
+        refuse_to_replace(csv, ",".join(prediction.COLUMNS[:10]).encode())
     model = Model(run, method, fold, Hardware(**hardware))
     click.echo(f"Model: {model}")
     unreadable = []
 
     def rows() -> Iterator[list[object]]:
-        found = prediction.predictions(model, photos, align)
+        found = prediction.predictions(model, photos, align, on_remark=click.echo)
         for path, group in itertools.groupby(found, lambda each: each.path):
             faces = list(group)
             if note := faces[0].note:
@@ -209,9 +228,10 @@ def _short(label: float) -> str:
 
 @main.command()
 @click.option("--data", type=PATH, required=True, help="A data set or faces.h5.")
-@click.option("--recipe", metavar="NAME|FOLDER", required=True, help=RECIPES)
+@click.option("--recipe", metavar="NAME|FOLDER", help=RECIPES)
 @click.option("--out", type=PATH, required=True, help="The audit's folder; a rerun resumes.")
 @weights_option
+@source_options
 @click.option("--seed", default=0, show_default=True)
 @click.option("--label-noise", default=0.0, metavar="SHARE", help="Corrupt labels, as a trial.")
 @hardware_options
@@ -230,15 +250,33 @@ def report(runs: tuple[Path, ...], out: Path | None) -> None:
 
 @main.command()
 @model_options
-@click.option("--onnx", type=PATH, required=True, help="The file to write.")
-def export(run: Path, method: str | None, fold: int | None, onnx: Path) -> None:
-    """Write a model in standard ONNX operators, to be run without Caffe."""
+@click.option("--onnx", type=PATH, help="Write this file, in standard ONNX operators.")
+@click.option("--caffe", type=PATH, help="Write this folder, for pycaffe, predict and --weights.")
+def export(
+    run: Path, method: str | None, fold: int | None, onnx: Path | None, caffe: Path | None
+) -> None:
+    """Write a model on its own, with no training faces."""
+    if not (onnx or caffe):
+        raise click.UsageError("give --onnx FILE or --caffe FOLDER")
     model = Model(run, method, fold)
-    model.export(onnx)
     side = model.face_size
-    click.echo(
-        f"Model: {model}\nWrote {onnx}; its input `face` is N x {side} x {side} x 3 bytes, BGR"
-    )
+    click.echo(f"Model: {model}")
+    if onnx:
+        model.export(onnx)
+        click.echo(f"Wrote {onnx}; its input `face` is N x {side} x {side} x 3 bytes, BGR")
+    if caffe:
+        model.export_caffe(caffe)
+        click.echo(
+            f"Wrote {caffe}; deploy.prototxt's input `face` is N x 3 x {side} x {side}, BGR from 0 to 255"
+        )
+
+
+@main.command()
+@click.argument("net", type=PATH)
+def expand(net: Path) -> None:
+    """Print NET as Caffe gets it: in today's syntax, with any Backbone as stock layers."""
+    backend.log_to(os.devnull)
+    click.echo(read_net(net), nl=False)
 
 
 @main.command()

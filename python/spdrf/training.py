@@ -1,8 +1,8 @@
 """`spdrf train`: every method on every fold of a data set, then the results and the report."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,15 +13,17 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json, require_space, write_text
 from spdrf.base.progress import Progress
 from spdrf.data import synthetic
-from spdrf.data.preparation import framing_of
+from spdrf.data.face_store import framing_of
+from spdrf.data.sources import Reading
 from spdrf.net.backend import Hardware
-from spdrf.net.methods import PAPERS, pretrainer
-from spdrf.run import briefing
-from spdrf.run.experiment import Experiment, Options
+from spdrf.net.recipe import find_recipe
+from spdrf.run import briefing, migration
+from spdrf.run.experiment import Experiment
 from spdrf.run.jobs import Job, Workers, spread
-from spdrf.run.paces import reopen_if_damaged
+from spdrf.run.options import DEFAULT_RECIPE, DEMO, Options
+from spdrf.run.repair import reopen_if_damaged
 from spdrf.run.results import describe_results, write_results
-from spdrf.run.run_folder import RunFolder
+from spdrf.run.run_folder import RunFolder, refusal
 from spdrf.run.schedule import Schedule
 
 
@@ -31,11 +33,14 @@ def train(
     out: Path | str | None = None,
     *,
     weights: Path | str | None = None,
-    methods: Sequence[str] | str = PAPERS,
+    methods: Sequence[str] | str | None = None,
     protocol: str | None = None,
     folds: int | None = None,
     fold: int | None = None,
     test_data: Path | str | None = None,
+    images: Path | str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    skip_bad: bool = False,
     validation: float | None = None,
     seed: int | Sequence[int] = 0,
     label_noise: float | None = None,
@@ -51,31 +56,24 @@ def train(
     The arguments are the options of `spdrf train`. Several seeds make a run each, in
     `out`/seed-N, and the result then has each one's under "seeds".
     """
-    if data is not None and recipe is None:
-        raise SpdrfError(
-            "choose a --recipe for your data: vgg16_frozen suits a CPU, vgg_face a GPU"
-        )
-    if test_data is not None and (data is None or protocol or folds):
-        raise SpdrfError("--test-data needs --data, and takes the place of --protocol and --folds")
     if isinstance(methods, str):
         methods = [name.strip() for name in methods.split(",")]
     if label_noise is None:
         label_noise = synthetic.MISLABELLED_SHARE if data is None else 0.0
-    if protocol is None and folds is None and fold is None:
-        fold = 0
     hardware = hardware or Hardware()
     workers = Workers(jobs, scheduler, gpus)
     options = Options(
         data=None if data is None else str(data),
-        recipe=str(recipe or "demo"),
-        methods=tuple(dict.fromkeys(methods)),
+        recipe=str(recipe or (DEMO if data is None else DEFAULT_RECIPE)),
+        methods=None if methods is None else tuple(dict.fromkeys(methods)),
         weights=str(weights) if weights else None,
         test_data=None if test_data is None else str(test_data),
-        protocol="given" if test_data else protocol or "subject",
+        protocol=protocol,
         folds=folds,
         label_noise=label_noise,
         validation=validation,
         hardware=replace(hardware, gpu=gpus[0]) if gpus else hardware,
+        reading=Reading.of(images, columns, skip_bad),
     )
     seeds = list(dict.fromkeys(np.ravel(seed).tolist()))
     if len(seeds) != 1 and not (seeds and out):
@@ -87,14 +85,16 @@ def train(
         runs = []
         for each in seeds:
             folder = out and (Path(out, f"seed-{each}") if len(seeds) > 1 else Path(out))
-            experiment = Experiment(replace(options, seed=each))
-            runs.append(held.enter_context(begun(experiment, folder or None, fold, progress)))
+            seeded = replace(options, seed=each)
+            runs.append(held.enter_context(begun(seeded, folder or None, fold, progress)))
         carry_out(runs, workers, progress)
         results = [_conclude(run, report, progress) for run in runs]
         if len(runs) == 1:
             return results[0]
         if report and out:
-            progress.say(f"Wrote {reporting.report([run.folder.path for run in runs], Path(out))}")
+            progress.say(
+                f"Wrote {reporting.report_own([run.folder.path for run in runs], Path(out))}"
+            )
         return {"seeds": dict(zip(seeds, results, strict=True))}
 
 
@@ -117,18 +117,21 @@ class Run:
 
 @contextmanager
 def begun(
-    experiment: Experiment,
+    options: Options,
     out: Path | None,
     fold: int | None,
     progress: Progress,
     scores_only: bool = False,
 ) -> Iterator[Run]:
     """Check what can be checked, claim the folder, and say what is to come."""
-    folds = range(len(experiment.held_out)) if fold is None else [experiment.fold(fold).number]
-    folder = RunFolder(out) if out else _default_folder(experiment)
+    experiment, folder = _in_folder(options, out) if out else _in_default_folder(options)
+    folds = experiment.default_folds() if fold is None else [experiment.fold(fold).number]
+    experiment.refuse_weights_that_saw_the_test(folds)
     run = Run(experiment, folder, folds, scores_only)
-    with folder.claimed(experiment.settings(), list(experiment.methods.values())):
-        write_text(folder.net, str(experiment.learner.net))
+    migration.upgrade_in_place(folder)
+    with folder.claimed(experiment.settings, experiment.facts, list(experiment.methods.values())):
+        progress.log_to(folder.path / "spdrf.log")
+        write_text(folder.net_file, str(experiment.learner.net))
         write_text(folder.path / "framing.json", framing_of(experiment.faces).to_json())
         for name, file in experiment.recipe.files.items():
             kept = file.name if name == "net" else f"{name}.prototxt"
@@ -138,18 +141,18 @@ def begun(
         progress.say(briefing.describe_data(experiment))
         progress.say(briefing.describe_net(experiment))
         for schedule in run.schedules():
-            reopen_if_damaged(schedule)
+            reopen_if_damaged(folder, schedule)
         work = briefing.Workload.of(experiment, run.schedules())
         progress.say(
-            f"Run: {len(folds)} of {len(experiment.held_out)} folds by protocol "
-            f"{experiment.options.protocol}, {work.steps} solver steps to go, in {folder.path}"
+            f"Run: {len(folds)} of {experiment.fold_count} folds by protocol "
+            f"{experiment.protocol}, {work.steps} solver steps to go, in {folder.path}"
         )
         if work.steps:
             require_space(folder.path, work.size, "the run")
             training, caching = briefing.rehearse(experiment, work)
             progress.say(
                 f"Estimate: {work.size / 1e9:.2g} GB, and {briefing.duration(training)} in one job"
-                + (f", after {briefing.duration(caching)} if the cache is new" if caching else "")
+                + (f", after {briefing.duration(caching)} for the frozen layers" if caching else "")
             )
             if experiment.learner.trunk_is_constant:
                 experiment.learner.warm_cache()  # Before the clock starts, and on every core.
@@ -175,12 +178,13 @@ def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None
     needs: dict[Job, Job | None] = {}
     pending: dict[Job, tuple[Run, int]] = {}
     for run in runs:
-        options, path = run.experiment.portable_options(), run.folder.path.absolute()
-        contents = repr((run.experiment.settings(), run.experiment.methods))
+        options = run.experiment.options.portable(run.experiment.recipe.folder)
+        path = run.folder.path.absolute()
+        contents = repr((run.experiment.settings, run.experiment.methods))
         for schedule in run.schedules():
             if not schedule.paces[-1].folder.finished:
                 job = Job(options, contents, path, schedule.method.name, schedule.fold.number)
-                needed = replace(job, method=pretrainer(schedule.method))
+                needed = replace(job, method=schedule.method.pretrainer)
                 needs[job] = None if needed == job else needed
                 pending[job] = run, schedule.steps_left
 
@@ -199,16 +203,34 @@ def _conclude(run: Run, report: bool, progress: Progress) -> Json:
         results = write_results(run.folder, run.experiment)
         progress.say(describe_results(results))
         if report:
-            reporting.report([run.folder.path], run.folder.path)
+            reporting.report_own([run.folder.path], run.folder.path)
     written = "report.html, " * report + "results.json and predictions.csv"
     progress.say(f"Wrote {written} in {run.folder.path}")
     return results
 
 
-def _default_folder(experiment: Experiment) -> RunFolder:
-    """runs/RECIPE, or runs/RECIPE-2 and so on if that holds another run."""
-    name = experiment.recipe.folder.resolve().name
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    folders = (RunFolder(Path("runs", name)) for name in names)
-    settings, methods = experiment.settings(), list(experiment.methods.values())
-    return next(folder for folder in folders if not folder.conflict(settings, methods))
+def _in_folder(options: Options, out: Path) -> tuple[Experiment, RunFolder]:
+    if not RunFolder(out).exists and (conflict := RunFolder(out).conflict({}, [])):
+        raise refusal(out, conflict)
+    experiment = Experiment(replace(options, old_rules=migration.keeps_old_rules(out)))
+    if conflict := _conflict(out, experiment):
+        raise refusal(out, conflict)
+    return experiment, RunFolder(out)
+
+
+def _in_default_folder(options: Options) -> tuple[Experiment, RunFolder]:
+    """runs/RECIPE, or runs/RECIPE-2 and so on if that holds anything but this run."""
+    name, by_rules = find_recipe(options.recipe).resolve().name, {False: Experiment(options)}
+    for number in itertools.count(1):
+        out = Path("runs", name if number == 1 else f"{name}-{number}")
+        with suppress(SpdrfError):  # It may be no run at all.
+            if (old := migration.keeps_old_rules(out)) not in by_rules:
+                by_rules[old] = Experiment(replace(options, old_rules=old))
+            if not _conflict(out, by_rules[old]):
+                break
+    return by_rules[old], RunFolder(out)
+
+
+def _conflict(out: Path, experiment: Experiment) -> str | None:
+    stored = migration.open_run(out) if RunFolder(out).exists else RunFolder(out)
+    return stored.conflict(experiment.settings, list(experiment.methods.values()))

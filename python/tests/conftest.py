@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from spdrf import Hardware, cli, reporting
-from spdrf.data.faces import read_faces, write_faces
+from spdrf.data.faces import About, read_faces, write_faces
 from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
 from spdrf.net.recipe import BUILT_IN
@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch, request):
     if not request.node.get_closest_marker("reports"):  # A report takes longer than a small run.
-        monkeypatch.setattr(reporting, "report", lambda *_: None)
+        monkeypatch.setattr(reporting, "report_own", lambda *_: None)
     monkeypatch.setenv("SPDRF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     backend.log_to(os.devnull)
@@ -62,7 +62,7 @@ def altered(faces, name="other.h5", **columns):
     """The first faces, with other values of label, path, subject or photo."""
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     changed = (face._replace(**row) for face, row in zip(faces, rows, strict=False))
-    write_faces(Path(name), faces.side, changed, faces.framing)
+    write_faces(Path(name), faces.side, changed, About(faces.framing))
     return read_faces(Path(name))
 
 
@@ -100,6 +100,7 @@ def recipe(tmp_path):
     edit(folder / "solver.prototxt", r"max_iter: \d+", "max_iter: 6")
     edit(folder / "net.prototxt", r"leaf_update_batches: \d+", "leaf_update_batches: 3")
     (folder / "pace.prototxt").write_text("first_share: 0.5 share_step: 0.5 capped_share: 0.1\n")
+    edit(folder / "net.prototxt", "crop_size: 32", "crop_size: 32\n    mirror: true")
     return folder
 
 
@@ -113,3 +114,29 @@ def spdrf():
         return result.output
 
     return run
+
+
+def assert_exports_agree(model, data, least_spread=0.02):
+    """ONNX Runtime, and pycaffe with nothing of the driver's, give what scoring gives."""
+    import caffe
+    import onnx
+    import onnxruntime
+
+    model.export("model.onnx")
+    model.export_caffe("exported")
+    onnx.checker.check_model("model.onnx", full_check=True)
+    assert {node.domain for node in onnx.load("model.onnx").graph.node} == {""}
+    session = onnxruntime.InferenceSession("model.onnx")
+    net = caffe.Net("exported/deploy.prototxt", caffe.TEST, weights="exported/model.caffemodel")
+    faces, scores = np.array(list(model.faces(data).images())), model.score(data)
+    names = ["age", "low", "high"]
+    assert sorted(net.outputs) == sorted(names)
+    expected = np.array([scores.age, *model.interval(scores)])
+    # The bound is far below the differences between faces, so no constant could meet it.
+    assert scores.age.std() > least_spread
+    bound = min(scores.age.std() / 50 + 2e-5, 1e-3)
+    for count in (1, len(faces)):
+        net.blobs["face"].reshape(count, 3, *faces.shape[1:3])
+        by_caffe = net.forward(face=faces[:count].transpose(0, 3, 1, 2))
+        for found in (session.run(names, {"face": faces[:count]}), [by_caffe[x] for x in names]):
+            assert np.abs(np.array(found) - expected[:, :count]).max() < bound

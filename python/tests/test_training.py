@@ -71,10 +71,10 @@ def test_the_seed_fixes_the_numbers_even_across_an_interruption(recipe, faces, m
     train(faces.file, recipe, "other", seed=1, quiet=True)
     save = Learner.save
 
-    def interrupt(learner, path, whole):
+    def interrupt(learner, path, *rest):
         if "sp/fold-0/pace-02" in str(path):
             raise KeyboardInterrupt
-        save(learner, path, whole)
+        save(learner, path, *rest)
 
     with monkeypatch.context() as patched:
         patched.setattr(Learner, "save", interrupt)
@@ -102,7 +102,10 @@ def test_edits_to_the_recipe_take_effect(recipe, faces):
     (recipe / "pace.prototxt").write_text("first_share: 0.5 share_step: 0.25 last_pace_steps: 9")
     paces = train(faces.file, recipe, "run", quiet=True)["methods"]["sp"]["folds"][0]["paces"]
     assert [pace["share"] for pace in paces] == [0.5, 0.75, 1]
-    assert backend.read_caffemodel(Model("run", "sp").caffemodel)["forest"][0].shape == (2, 7)
+    assert backend.read_caffemodel(Model("run", "sp").caffemodel).parameters["forest"][0].shape == (
+        2,
+        7,
+    )
     assert "max_iter: 9" in Path("run/sp/fold-0/pace-03/solver.prototxt").read_text()
 
 
@@ -153,7 +156,9 @@ def test_a_warm_start_follows_its_own_labels(recipe, faces):
         return Model(f"x{scale}", "drf").caffemodel
 
     first = start_from(None, 1)
-    before, after = (backend.read_caffemodel(m)["loss"][0] for m in (first, start_from(first, 2)))
+    before, after = (
+        backend.read_caffemodel(m).parameters["loss"][0] for m in (first, start_from(first, 2))
+    )
     assert after == pytest.approx(4 * before)
     with pytest.raises(SpdrfError, match="rename layer 'forest'"):
         start_from(first, 100)

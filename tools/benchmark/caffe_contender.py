@@ -18,7 +18,7 @@ from workload import (
 )
 
 from spdrf.data.faces import Face, write_faces
-from spdrf.net import backend, nets
+from spdrf.net import backend, heads, nets
 from spdrf.net.backend import Hardware, Message
 from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
@@ -112,7 +112,9 @@ def build(work: Workload) -> Callable[[int], float]:
         return lambda steps: updating.seconds_a_step(steps) - plain.seconds_a_step(steps)
     if work.training:
         return Stepper(net, False, hardware).seconds_a_step
-    return Stepper(nets.for_scoring(net), True, hardware).seconds_a_step
+    scored = nets.for_testing(net)
+    heads.named(heads.DEFAULT).add_scores(scored, median=False, label="label")
+    return Stepper(scored, True, hardware).seconds_a_step
 
 
 if __name__ == "__main__":

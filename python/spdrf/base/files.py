@@ -3,6 +3,7 @@
 import csv
 import fcntl
 import hashlib
+import json
 import logging
 import os
 import shutil
@@ -21,13 +22,23 @@ log = logging.getLogger("spdrf")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, keep: bool = True) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        yield scratch
-        scratch.replace(path)
+        with naming_a_full_disk(path):
+            yield scratch
+            if keep:
+                scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming_a_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, SpdrfError) as error:
         # Caffe's errors have no number.
         if "No space left on device" not in str(error):
@@ -36,8 +47,6 @@ def replacing(path: Path) -> Iterator[Path]:
             f"the disk is full, so {path} was not written. What was saved before is whole: "
             "free some space, and run the same command again"
         ) from error
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def remove_scratch(folder: Path, start: str = "") -> None:
@@ -56,6 +65,19 @@ def refuse_to_replace(path: Path, unless_it_has: bytes) -> None:
         start = file.read(512)
     if start and unless_it_has not in start:
         raise SpdrfError(f"{path} exists and holds something else, so it is not replaced")
+
+
+def read_json(path: Path) -> Json:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError as error:
+        raise SpdrfError(f"{path.parent} is not whole: it has no {path.name}") from error
+    except (ValueError, TypeError) as error:
+        raise SpdrfError(f"{path.resolve()} is damaged: {error}") from error
+
+
+def write_json(path: Path, contents: Json) -> None:
+    write_text(path, json.dumps(contents, indent=2) + "\n")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -118,17 +140,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SPDRF_CACHE") or user_cache / "spdrf").absolute()
 
 
-def cached(kind: str, key: object, write: Callable[[Path], object]) -> Path:
-    """The HDF5 file for `key`, which must hold all that the contents depend on.
+def cache_path(kind: str, key: object) -> Path:
+    return cache_folder() / kind / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+
+
+def cached(kind: str, key: object, write: Callable[[Path], object], suffix: str = ".h5") -> Path:
+    """The file for `key`, which must hold all that the contents depend on.
 
     It is written if absent or damaged. Processes that want it together take turns.
     """
-    name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-    path = cache_folder() / kind / f"{name}.h5"
+    path = cache_path(kind, key).with_suffix(suffix)
     with locked(path.with_suffix(".lock")):
         if not is_intact(path):
             if path.exists() and path.with_suffix(".crc").exists():
                 log.warning(f"{path} is damaged, and is made again")
-            remove_scratch(path.parent, name)
+            remove_scratch(path.parent, path.stem)
             write_with_checksum(path, write)
     return path

@@ -20,10 +20,14 @@ class Graph:
         self._constants: list[onnx.TensorProto] = []
 
     def __call__(self, operator: str, *inputs: Tensor, **attributes: Any) -> str:
+        return self.several(operator, 1, *inputs, **attributes)[0]
+
+    def several(self, operator: str, count: int, *inputs: Tensor, **attributes: Any) -> list[str]:
+        """An operator with `count` outputs."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
-        output = f"{operator}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
+        outputs = [f"{operator}_{len(self._nodes)}_{place}" for place in range(count)]
+        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
+        return outputs
 
     def constant(self, values: Tensor) -> str:
         array = np.asarray(values)

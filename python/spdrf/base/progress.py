@@ -1,14 +1,42 @@
-"""The table that a run prints, a row a pace, and its progress bar."""
+"""What a command says while it works: lines, bars, and a run's table with a row a pace."""
 
+import sys
 import time
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
 from types import TracebackType
-from typing import Never
+from typing import Never, TypeVar
 
 from tqdm import tqdm
 
 from spdrf.base.files import Json
 
+Item = TypeVar("Item")
+
+SECONDS_BETWEEN_LINES = 10.0
 COLUMNS = "{:>4}  {:<11} {:>4} {:>8} {:>7} {:>6} {:>7} {:>7} {:>6} {:>7} {:>8}"
+
+
+_listening: ContextVar["Progress | None"] = ContextVar("progress", default=None)
+
+
+def say(text: str) -> None:
+    """To the Progress that has been entered, if any."""
+    if listener := _listening.get():
+        listener.say(text)
+
+
+def tracked(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
+    """With a bar on a terminal, and a line now and then for a log file."""
+    listener, started = _listening.get(), time.monotonic()
+    said_at, hidden = started, (listener and listener.quiet) or None
+    for done, item in enumerate(tqdm(items, what, total, leave=False, disable=hidden), 1):
+        yield item
+        if listener and (now := time.monotonic()) - said_at >= SECONDS_BETWEEN_LINES:
+            said_at, left = now, tqdm.format_interval((now - started) / done * (total - done))
+            tell = listener.record if sys.stdout.isatty() else listener.say
+            tell(f"{what}: {done} of {total}, {left} left")
 
 
 def _number(value: float | None, pattern: str) -> str:
@@ -17,20 +45,37 @@ def _number(value: float | None, pattern: str) -> str:
 
 class Progress:
     def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+        self.quiet = quiet
         self._bar: tqdm[Never] | None = None
         self._steps_left = self._steps_done = 0
         self._started = 0.0
+        self._log: Path | None = None
+        self._unrecorded: list[str] = []
 
     def __enter__(self) -> "Progress":
+        self._token = _listening.set(self)
         return self
 
     def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
+        _listening.reset(self._token)
         if self._bar is not None:
             self._bar.close()
 
+    def log_to(self, path: Path) -> None:
+        """Keep all that is said in this file too, starting with what has been said so far."""
+        self._log = path
+        self.record(time.strftime("%Y-%m-%d %H:%M:%S"), first=True)
+
+    def record(self, text: str, first: bool = False) -> None:
+        self._unrecorded.insert(0 if first else len(self._unrecorded), text + "\n")
+        if self._log:
+            with self._log.open("a", encoding="utf-8", errors="replace") as file:
+                file.writelines(self._unrecorded)
+            self._unrecorded.clear()
+
     def say(self, text: str) -> None:
-        if not self._quiet:
+        self.record(text)
+        if not self.quiet:
             with tqdm.external_write_mode():
                 print(text, flush=True)
 
@@ -38,7 +83,7 @@ class Progress:
         headings = "fold method pace selected lambda capped val.MAE MAE CS(5) time ETA"
         self.say("\n" + COLUMNS.format(*headings.split()))
         self._steps_left, self._started = steps, time.monotonic()
-        self._bar = tqdm(total=steps, unit=" steps", disable=self._quiet or None, leave=False)
+        self._bar = tqdm(total=steps, unit=" steps", disable=self.quiet or None, leave=False)
 
     def advance(self, steps: int) -> None:
         self._steps_done += steps

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import cv2
-from tqdm import tqdm
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data import images
-from spdrf.data.framing import Cut, Framing
-from spdrf.data.sources import Folder, Photo
+from spdrf.data.copies import Looks, look_of
+from spdrf.data.folders import Folder
+from spdrf.data.framing import Framing
+from spdrf.data.images import Image
+from spdrf.data.sources import Photo
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,50 +26,60 @@ PHOTOS_A_TASK = 16
 
 
 @dataclass(frozen=True)
-class CutPhoto:
-    cuts: list[Cut]  # The largest first.
-    whole: Cut | None = None  # Stands in where there are none.
-    digest: str = ""
-    shape: tuple[int, ...] = ()
-    problem: str | None = None
+class MainFace:
+    """What a data set keeps of a photograph."""
+
+    face: Image
+    found: bool  # If not, `face` is the whole photograph.
+    look: Looks
 
 
-def cut_photo(files: Folder, photo: Photo, framing: Framing) -> CutPhoto:
+def read_photo(files: Folder, photo: Photo) -> bytes:
     try:
         photo.name.encode()
-        data = files.read(photo.name)
-        image, eyes = images.decode(data), None
-        if photo.landmarks and framing.align == "points":
-            eyes = images.read_eyes(files.read(photo.landmarks), photo.landmarks)
     except UnicodeEncodeError:
-        return CutPhoto([], problem=f"{photo.name!a}: its name is not UTF-8; rename it")
-    except (SpdrfError, OSError) as error:
-        return CutPhoto([], problem=f"{photo.name}: {error}")
+        raise SpdrfError("its name is not UTF-8; rename it") from None
+    return files.read(photo.name)
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
+
+
+def main_face(files: Folder, photo: Photo, image: Image, framing: Framing) -> MainFace:
+    eyes = None
+    if photo.landmarks and framing.eyes and framing.align != "detect":
+        eyes = images.read_eyes(files.read(photo.landmarks), photo.landmarks)
     cuts = framing.cut(image, eyes)
-    whole = None if cuts else framing.whole(image)
-    return CutPhoto(cuts, whole, hashlib.sha256(data).hexdigest()[:24], image.shape[:2])
+    return MainFace((cuts or [framing.whole(image)])[0].face, bool(cuts), look_of(image))
+
+
+def or_problem(work: Callable[[Item], Result]) -> Callable[[Item], Result | SpdrfError]:
+    """So that one bad file does not hide the others."""
+
+    def attempt(item: Item) -> Result | SpdrfError:
+        try:
+            return work(item)
+        except (SpdrfError, OSError) as error:
+            return SpdrfError(str(error))
+
+    return attempt
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """In order, and only a little ahead of the reader."""
+    threads = _thread_count()
+    step = min(max(len(items) // threads, 1), PHOTOS_A_TASK)
+    ahead: deque[Future[list[Result]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(items), step):
+            some = items[first : first + step]
+            ahead.append(pool.submit(lambda some: list(map(work, some)), some))
+            while ahead and (len(ahead) > 2 * threads or first + step >= len(items)):
+                yield from ahead.popleft().result()
 
 
 def _thread_count() -> int:
     """OpenCV's count, like the engine's, respects affinity and a container's quota."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return (asked.isdecimal() and int(asked)) or cv2.getNumberOfCPUs()
-
-
-def in_parallel(
-    work: Callable[[Item], Result], items: Sequence[Item], doing: str
-) -> Iterator[Result]:
-    """In order, and only a little ahead of the reader."""
-    threads = _thread_count()
-    step = min(max(len(items) // threads, 1), PHOTOS_A_TASK)
-    ahead: deque[Future[list[Result]]] = deque()
-    bar = tqdm(total=len(items), desc=doing, unit=" images", disable=None, leave=False)
-    with bar, ThreadPoolExecutor(threads) as pool:
-        for first in range(0, len(items), step):
-            ahead.append(
-                pool.submit(lambda some: list(map(work, some)), items[first : first + step])
-            )
-            while ahead and (len(ahead) > 2 * threads or first + step >= len(items)):
-                results = ahead.popleft().result()
-                bar.update(len(results))
-                yield from results

@@ -20,6 +20,7 @@ PYRAMID_STEP = 0.709
 THRESHOLDS = 0.6, 0.7, 0.5, 0.8
 # For another search, where that finds nothing: more candidates, but a stricter last word.
 SECOND_THRESHOLDS = 0.3, 0.1, 0.1, 0.97
+SURELY_UPRIGHT, LEAST_TURNED_CHANCE = 0.995, 0.95
 STAGES = ("rnet", 24), ("onet", 48), ("onet", 48)
 WINDOW, WINDOW_STRIDE = 12, 2
 MOST_CANDIDATES = 1500
@@ -29,14 +30,68 @@ MOST_CANDIDATES = 1500
 class Detection:
     box: NDArray[np.floating]
     eyes: NDArray[np.floating]  # 2 x (x, y), the one on the image's left first.
+    chance: float
 
 
-def find_faces(image: Image) -> list[Detection]:
-    """The largest first. A large photograph is searched at a million pixels."""
-    rgb = cv2.cvtColor(images.shrunk(image), cv2.COLOR_BGR2RGB)
+@dataclass(frozen=True)
+class Glance:
+    """What the last net makes of a whole image as one face. It takes a fiftieth of a search."""
+
+    chance: float
+    eyes: NDArray[np.floating]  # As shares of the sides.
+    aspect: float  # The image's height over its width.
+
+    def values(self) -> list[float]:
+        return [self.chance, self.aspect, *self.eyes.ravel()]
+
+    @staticmethod
+    def of(values: NDArray[np.floating]) -> "Glance":
+        return Glance(values[0], values[2:].reshape(2, 2), values[1])
+
+
+def glance(image: Image, turns: int = 0) -> Glance:
+    name, side = STAGES[-1]
+    small = images.turned(images.resize(image, side), turns)
+    _, landmarks, chances = _run(name, small[None, ..., ::-1])
+    aspect = (image.shape[0] / image.shape[1]) ** (-1) ** turns
+    return Glance(float(chances[0, 1]), _eyes(landmarks)[0].astype(np.float64), aspect)
+
+
+def find_upright_faces(image: Image) -> tuple[int, list[Detection]]:
+    """The quarter turns that put the faces upright, and those of the turned image, largest first.
+
+    A large photograph is searched at a million pixels.
+    """
+    rgb = np.asarray(cv2.cvtColor(images.shrunk(image), cv2.COLOR_BGR2RGB), np.uint8)
     shrink = max(rgb.shape[:2]) / max(image.shape[:2])
-    found = _search(rgb, THRESHOLDS) or _search(rgb, SECOND_THRESHOLDS)
-    return [Detection(x.box / shrink, (x.eyes + 0.5) / shrink - 0.5) for x in found]
+    turns, found = 0, _search(rgb, THRESHOLDS) or _search(rgb, SECOND_THRESHOLDS)
+    for other in _turns_worth_trying(rgb, found):
+        rival = _search(images.turned(rgb, other), THRESHOLDS)
+        if _best_chance(rival) > max(_best_chance(found), LEAST_TURNED_CHANCE):
+            turns, found = other, rival
+    return turns, [
+        Detection(x.box / shrink, (x.eyes + 0.5) / shrink - 0.5, x.chance) for x in found
+    ]
+
+
+def _turns_worth_trying(rgb: NDArray[Any], found: list[Detection]) -> list[int]:
+    """A face on its side or upside down is sometimes found as it lies, but less surely."""
+    if not found:
+        return [1, 2, 3]
+    if _best_chance(found) > SURELY_UPRIGHT:
+        return []
+    name, side = STAGES[-1]
+    patch = _patch(rgb, _squared(found[0].box[None])[0], side)
+    chances = _run(name, np.array([np.rot90(patch, turns) for turns in (1, 2, 3)]))[-1][:, 1]
+    return [turns for turns in (1, 2, 3) if chances[turns - 1] > _best_chance(found)]
+
+
+def _best_chance(found: list[Detection]) -> float:
+    return max((face.chance for face in found), default=0)
+
+
+def _eyes(landmarks: NDArray[np.float32]) -> NDArray[np.float32]:
+    return landmarks.reshape(-1, 2, 5).transpose(0, 2, 1)[:, :2]
 
 
 def _search(rgb: NDArray[Any], thresholds: Sequence[float]) -> list[Detection]:
@@ -49,9 +104,10 @@ def _search(rgb: NDArray[Any], thresholds: Sequence[float]) -> list[Detection]:
         boxes = _corrected(squares, shifts)
         kept = _suppress(boxes, chances[:, 1], threshold, 0.7, by_smaller=name == "onet")
         boxes, squares = boxes[kept], squares[kept]
-    shares = landmarks[0][kept].reshape(-1, 2, 5).transpose(0, 2, 1)[:, :2]
+    shares = _eyes(landmarks[0][kept])
     eyes = squares[:, None, :2] + shares * (squares[:, None, 2:] - squares[:, None, :2]) - 1
-    return [Detection(boxes[i], eyes[i]) for i in np.argsort(-_areas(boxes), kind="stable")]
+    order = np.argsort(-_areas(boxes), kind="stable")
+    return [Detection(boxes[i], eyes[i], float(chances[kept[i], 1])) for i in order]
 
 
 def _proposals(rgb: NDArray[Any], threshold: float) -> Boxes:

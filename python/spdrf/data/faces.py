@@ -2,8 +2,9 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +16,19 @@ from numpy.typing import NDArray
 from spdrf.base import hdf5
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import replacing
+from spdrf.data.ages import look_like_ages
+from spdrf.data.copies import LOOK_BYTES, Looks, copies_within, look_of
 from spdrf.data.framing import Framing
 from spdrf.data.images import Image
+from spdrf.stats.splits import linked_groups
 
 FORMAT = 1
 LARGEST_SIDE = 1024
 BYTES_AT_ONCE = 1 << 22
-TEXTS = ("path", "subject", "photo")
+TEXTS = ("path", "subject", "photo", "split")
+NO_LOOK = np.zeros(LOOK_BYTES, np.int8)
+# The kinds of note.
+SKIPPED, NO_FACE, REMARK = "skipped", "no face", "remark"
 
 
 class Face(NamedTuple):
@@ -29,7 +36,18 @@ class Face(NamedTuple):
     label: float
     path: str = ""
     subject: str = ""  # Empty where unknown.
-    photo: str = ""  # Equal for copies of one photograph.
+    photo: str = ""  # Equal for files with the same bytes.
+    split: str = ""  # As its label file gives it.
+    look: Looks = NO_LOOK  # Of its photograph.
+
+
+@dataclass
+class About:
+    """What a faces.h5 says of all its faces together."""
+
+    framing: Framing | None = None
+    notes: list[tuple[str, str]] = field(default_factory=list)  # Each one's kind, and its text.
+    labels_are_ages: bool | None = None  # None leaves it to their values.
 
 
 @dataclass(frozen=True)
@@ -42,33 +60,63 @@ class Faces:
     paths: list[str]
     subjects: list[str]
     photos: list[str]
+    splits: list[str]
     framing: Framing | None
-    # Each file or line that was skipped or has no face: "skipped" or "no face", and what it is.
     notes: list[tuple[str, str]]
+    labels_are_ages: bool
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __iter__(self) -> Iterator[Face]:
-        return map(Face, self.images(), self.labels, self.paths, self.subjects, self.photos)
+        return self.with_images(self.images())
+
+    def with_images(self, images: Iterable[Image]) -> Iterator[Face]:
+        columns = self.labels, self.paths, self.subjects, self.photos, self.splits, self.looks
+        return map(Face, images, *columns)
+
+    @property
+    def about(self) -> About:
+        return About(self.framing, list(self.notes), self.labels_are_ages)
+
+    def noted(self, kind: str) -> list[str]:
+        return [text for own, text in self.notes if own == kind]
 
     def images(self, rows: Iterable[int] | None = None) -> Iterator[Image]:
         with h5py.File(self.file) as file:
             stored, step = file["image"], _faces_at_once(self.side)
-            if rows is not None:
-                yield from (stored[row] for row in rows)
-                return
-            for first in range(0, len(stored), step):
-                yield from stored[first : first + step]
+            places = file["row"][:] if "row" in file else np.arange(len(stored))
+            places = places if rows is None else places[np.fromiter(rows, int)]
+            for run in np.split(places, np.flatnonzero(np.diff(places) != 1) + 1):
+                for first in range(0, len(run), step):
+                    yield from stored[run[first] : run[first : first + step][-1] + 1]
 
     @cached_property
     def digest(self) -> str:
-        """Changes with anything that a run depends on."""
+        """Changes with any face, label or person."""
         digest = hashlib.sha256(repr((self.paths, self.subjects, self.photos)).encode())
         digest.update(self.labels.tobytes())
         for image in self.images():
             digest.update(image.data)
         return digest.hexdigest()
+
+    @cached_property
+    def pixel_digests(self) -> list[bytes]:
+        return [hashlib.sha256(image.data).digest() for image in self.images()]
+
+    @cached_property
+    def looks(self) -> Looks:
+        """In a file that has none of its photographs, those of its faces."""
+        with h5py.File(self.file) as file:
+            stored = file["look"][:] if "look" in file else None
+        return np.array(list(map(look_of, self.images()))) if stored is None else stored
+
+    @cached_property
+    def copies(self) -> NDArray[np.int64]:
+        """Equal for copies of one photograph."""
+        with h5py.File(self.file) as file:
+            stored = file["copies"][:] if "copies" in file else None
+        return _copy_groups(self.photos, self.looks) if stored is None else stored
 
 
 def is_faces_file(path: Path) -> bool:
@@ -82,27 +130,28 @@ def read_faces(path: Path) -> Faces:
         with h5py.File(path) as file:
             if file.attrs["format"] > FORMAT:
                 raise SpdrfError(f"{path} was written by a newer spdrf")
-            paths, subjects, photos = (file[name].asstr()[:].tolist() for name in TEXTS)
-            framing = Framing.from_json(file["framing"][()]) if "framing" in file else None
-            notes = list(map(tuple, file["notes"].asstr()[:])) if "notes" in file else []
             side, labels = file["image"].shape[1], file["label"][:]
+            texts = [file[name].asstr()[:].tolist() for name in TEXTS[:-1]]
+            texts.append(
+                file["split"].asstr()[:].tolist() if "split" in file else [""] * len(labels)
+            )
+            framing = Framing.of(json.loads(file["framing"][()])) if "framing" in file else None
+            notes = list(map(tuple, file["notes"].asstr()[:])) if "notes" in file else []
+            are_ages = file.attrs.get("labels_are_ages")
     except (KeyError, OSError) as error:
         raise SpdrfError(f"{path} is not a whole file from `spdrf prepare`: {error}") from error
     if not np.isfinite(labels).all():
         raise SpdrfError(f"{path} has labels that are not finite")
-    return Faces(path.absolute(), side, labels, paths, subjects, photos, framing, notes)
+    are_ages = look_like_ages(labels) if are_ages is None else bool(are_ages)
+    paths, subjects, photos, splits = texts
+    return Faces(
+        path.absolute(), side, labels, paths, subjects, photos, splits, framing, notes, are_ages
+    )
 
 
-def write_faces(
-    path: Path,
-    side: int,
-    faces: Iterable[Face],
-    framing: Framing | None = None,
-    notes: Iterable[tuple[str, str]] = (),
-) -> None:
-    """`framing` and `notes` are read last, so that `faces` can add to them as it goes."""
-    labels: list[float] = []
-    texts: dict[str, list[str]] = {name: [] for name in TEXTS}
+def write_faces(path: Path, side: int, faces: Iterable[Face], about: About | None = None) -> None:
+    """`about` is read last, so that `faces` can add to it as it goes."""
+    columns = Columns()
     shape, remaining = (side, side, 3), iter(faces)
     # Readers take faces at random, so a chunk is one face, or a page's worth of tiny ones.
     chunk = max(4096 // (3 * side**2), 1), *shape
@@ -111,19 +160,44 @@ def write_faces(
             "image", (0, *shape), np.uint8, maxshape=(None, *shape), chunks=chunk
         )
         while some := list(itertools.islice(remaining, _faces_at_once(side))):
-            stored.resize(len(labels) + len(some), axis=0)
-            stored[len(labels) :] = np.array([face.image for face in some])
+            stored.resize(len(stored) + len(some), axis=0)
+            stored[-len(some) :] = np.array([face.image for face in some])
             check()
-            labels += (face.label for face in some)
-            for name, column in texts.items():
-                column += (getattr(face, name) for face in some)
-        file["label"] = np.asarray(labels, np.float64)
-        for name, values in (*texts.items(), ("notes", list(notes))):
-            if values:
+            columns.extend(some)
+        columns.write(file, about or About())
+
+
+class Columns:
+    """All of some faces but their images, on the way to a file."""
+
+    def __init__(self) -> None:
+        self._labels: list[float] = []
+        self._looks = bytearray()
+        self._texts: dict[str, list[str]] = {name: [] for name in TEXTS}
+
+    def extend(self, faces: Sequence[Face]) -> None:
+        self._labels += (face.label for face in faces)
+        self._looks += b"".join(face.look.tobytes() for face in faces)
+        for name, column in self._texts.items():
+            column += (getattr(face, name) for face in faces)
+
+    def write(self, file: h5py.File, about: About) -> None:
+        looks = np.frombuffer(self._looks, np.int8).reshape(-1, LOOK_BYTES)
+        file["label"], file["look"] = np.asarray(self._labels, np.float64), looks
+        file["copies"] = _copy_groups(self._texts["photo"], looks)
+        texts: dict[str, Sequence[object]] = {**self._texts, "notes": about.notes}
+        for name, values in texts.items():
+            if any(values) or name in TEXTS[:-1]:
                 file.create_dataset(name, data=values, dtype=h5py.string_dtype())
-        if framing:
-            file["framing"] = framing.to_json()
+        if about.framing:
+            file["framing"] = about.framing.to_json()
+        if about.labels_are_ages is not None:
+            file.attrs["labels_are_ages"] = about.labels_are_ages
         file.attrs["format"] = FORMAT
+
+
+def _copy_groups(photos: list[str], looks: Looks) -> NDArray[np.int64]:
+    return linked_groups(photos, pairs=copies_within(looks).tolist())
 
 
 def _faces_at_once(side: int) -> int:

@@ -1,8 +1,10 @@
 """From a file's bytes to pixels, and from a photograph to a square face."""
 
 import base64
+import functools
 import io
 import warnings
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,8 +14,12 @@ from spdrf.base.errors import SpdrfError
 
 Image = NDArray[np.uint8]  # height x width x 3, BGR
 
-# The last two cannot be decoded. They are here to be refused by name, and not passed over.
-SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp"),
+    *(".heic", ".heif", ".avif", ".gif", ".ppm", ".pgm", ".jp2"),
+)
+# Pillow's names for the formats that it decodes, and OpenCV does not.
+PILLOWS = ("HEIF", "AVIF", "GIF")
 MOST_PIXELS = 150_000_000
 MOST_PIXELS_BLURRED = 2_000_000  # Of a larger photograph, only the part around the face is.
 THUMBNAIL_SIDE = 80
@@ -29,20 +35,68 @@ def is_image_name(name: str) -> bool:
 
 def decode(data: bytes) -> Image:
     """The upright 8-bit colour image."""
-    from PIL import Image as Pillow  # It alone can read a size without the pixels.
-
     try:
-        with Pillow.open(io.BytesIO(data)) as header:
+        with _pillow().open(io.BytesIO(data)) as header:  # It can read a size without the pixels.
             if header.width * header.height > MOST_PIXELS:
-                raise Pillow.DecompressionBombError
+                raise _pillow().DecompressionBombError
+            if header.format in PILLOWS:
+                return from_pillow(header)
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-    except Pillow.DecompressionBombError as error:
+    except _pillow().DecompressionBombError as error:
         raise SpdrfError(f"over the limit of {MOST_PIXELS // 10**6} million pixels") from error
-    except (OSError, ValueError, cv2.error):
+    except (OSError, ValueError, EOFError, SyntaxError, RuntimeError, cv2.error):
         image = None
     if image is None:
-        raise SpdrfError("cut short, or not a JPEG, PNG, WebP, TIFF or BMP image")
+        raise SpdrfError("cut short, or not a JPEG, PNG, HEIC, AVIF, WebP, TIFF, GIF or BMP image")
     return np.asarray(image, np.uint8)
+
+
+@functools.cache
+def _pillow() -> Any:
+    from pi_heif import register_heif_opener  # Training on prepared faces needs neither.
+    from PIL import Image as Pillow
+
+    register_heif_opener()
+    return Pillow
+
+
+def from_pillow(picture: Any) -> Image:
+    from PIL.ImageOps import exif_transpose
+
+    upright = exif_transpose(picture)
+    return from_array(np.asarray(upright if upright.mode == "I;16" else upright.convert("RGB")))
+
+
+def from_array(pixels: NDArray[Any], channels: str = "RGB") -> Image:
+    """Height x width, with 1, 3 or 4 channels or none. Floats run to 1, or else to 255."""
+    shaped = np.atleast_3d(pixels) if pixels.ndim == 2 else pixels
+    if shaped.ndim != 3 or shaped.shape[2] not in (1, 3, 4) or not shaped.size:
+        raise SpdrfError(f"an image is height x width x 3, but this array is {pixels.shape}")
+    if shaped.dtype == np.uint16:
+        shaped = shaped >> 8
+    elif shaped.dtype.kind not in "uif" or not (shaped.min() >= 0 and shaped.max() <= 255):
+        raise SpdrfError("an image's values run from 0 to 255, or as floats from 0 to 1")
+    elif shaped.dtype.kind == "f":
+        shaped = np.rint(shaped * (255 if shaped.max() <= 1 else 1))
+    order = [0, 0, 0] if shaped.shape[2] == 1 else [channels.index(x) for x in "BGR"]
+    return np.ascontiguousarray(shaped[..., order], np.uint8)
+
+
+def turned(image: Image, turns: int) -> Image:
+    """By that many quarters, against the clock."""
+    return np.ascontiguousarray(np.rot90(image, turns)) if turns else image
+
+
+def unturned_box(box: NDArray[np.floating], upright: Image, turns: int) -> NDArray[np.floating]:
+    """A box in the turned image, as it lies in the original."""
+    height, width = upright.shape[:2]
+    for _ in range(turns):
+        box, height, width = (
+            np.array([height - box[3], box[0], height - box[1], box[2]]),
+            width,
+            height,
+        )
+    return box
 
 
 def read_eyes(points: bytes, name: str) -> NDArray[np.float64]:

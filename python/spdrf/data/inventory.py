@@ -7,7 +7,8 @@ import numpy as np
 
 from spdrf.base.files import replacing, write_csv
 from spdrf.data import images, names
-from spdrf.data.faces import Faces
+from spdrf.data.faces import NO_FACE, REMARK, SKIPPED, Faces
+from spdrf.data.people import person_keys
 
 SHEET_COLUMNS, SHEET_ROWS, SHEET_SIDE = 12, 8, 96
 NOTES_SHOWN = 10
@@ -22,8 +23,8 @@ HOW_CUT = {
 def take_inventory(faces: Faces) -> str:
     """Write the notes and the sheet beside the faces file, and return the summary."""
     rows_of = defaultdict(list)
-    for row, photo in enumerate(faces.photos):
-        rows_of[photo].append(row)
+    for row, group in enumerate(faces.copies.tolist()):
+        rows_of[group].append(row)
     copies = [rows for rows in rows_of.values() if len(rows) > 1]
     conflicts = sum(len(set(faces.labels[rows])) > 1 for rows in copies)
     notes = faces.notes + [
@@ -39,15 +40,26 @@ def take_inventory(faces: Faces) -> str:
     low, median, high = np.quantile(faces.labels, [0, 0.5, 1])
     lines = [
         f"Wrote {len(faces)} faces{f' of {kind}' if kind else ''} to {faces.file}, {how}",
-        f"People: {len(set(faces.subjects) - {''}) or UNKNOWN_PEOPLE}",
-        f"Ages: {low:g} to {high:g}, median {median:g}",
-        f"Duplicates: {len(copies)} groups of identical photographs, {conflicts} with conflicting "
+        *(remark[0].upper() + remark[1:] for remark in faces.noted(REMARK)),
+        f"People: {_people(faces)}",
+        f"{'Ages' if faces.labels_are_ages else 'Labels, which are not ages'}: {low:g} to {high:g}, median {median:g}",
+        f"Duplicates: {len(copies)} groups of copies of a photograph, {conflicts} with conflicting "
         "ages; a group is never split between training and test",
     ]
-    for heading, wanted in (("No face found, so kept whole", "no face"), ("Skipped", "skipped")):
-        listed = [what for note, what in faces.notes if note == wanted]
+    for heading, wanted in (("No face found, so kept whole", NO_FACE), ("Skipped", SKIPPED)):
+        listed = faces.noted(wanted)
         lines += [f"{heading}: {len(listed)}", *(f"  {what}" for what in listed[:NOTES_SHOWN])]
     return "\n".join([*lines, f"All are listed in {notes_file}", f"Check the crops in {sheet}"])
+
+
+def _people(faces: Faces) -> str:
+    people = person_keys(faces.subjects)
+    known, unknown = len(set(people) - {""}), people.count("")
+    return (
+        f"{known}{f', and unknown for {unknown} faces' * bool(unknown)}"
+        if known
+        else UNKNOWN_PEOPLE
+    )
 
 
 def _contact_sheet(faces: Faces) -> images.Image:

@@ -12,7 +12,7 @@ _PATTERNS = {
     "AgeDB": r"\d+_(?P<subject>[^/]+)_(?P<age>\d{1,3})_[mf]\.\w+",
     "CACD": r"(?P<age>[1-9]\d)_(?P<subject>[^/]*[^\W\d_][^/]*)_0\d{3}\.\w+",
     "AFAD": r"(?P<age>\d{1,3})/11[12]/(?P<subject>\d+)-\d+\.\w+",
-    "All-Age-Faces": r"(?P<subject>\d{5})A(?P<age>\d{2})\.\w+",
+    "All-Age-Faces": r"\d{5}A(?P<age>\d{2})\.\w+",  # The number is the image's.
 }
 FILE_NAMES = {kind: re.compile(f"(?:.*/)?{end}", re.IGNORECASE) for kind, end in _PATTERNS.items()}
 UNMISTAKABLE = ("FG-NET", "Morph II", "UTKFace")
@@ -29,6 +29,11 @@ def kind_of(paths: Sequence[str]) -> str | None:
     """The data set that all of these are named after."""
     kind = likeliest_kind(paths)
     return kind if kind and all(map(FILE_NAMES[kind].fullmatch, paths)) else None
+
+
+def age_in(path: str, kind: str | None) -> float | None:
+    match = FILE_NAMES[kind].fullmatch(path) if kind else None
+    return float(match["age"]) if match else None
 
 
 def subject_in(path: str, kind: str | None) -> str:

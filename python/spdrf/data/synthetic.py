@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from spdrf.base.files import cached
-from spdrf.data.faces import FORMAT, Face, Faces, read_faces, write_faces
+from spdrf.data.faces import FORMAT, About, Face, Faces, read_faces, write_faces
 from spdrf.data.framing import Framing
 from spdrf.data.images import Image, resize
 
@@ -19,7 +19,7 @@ DRAWING_VERSION = 1
 
 
 def synthetic_faces(side: int, seed: int, count: int = COUNT) -> Faces:
-    key = "synthetic", FORMAT, DRAWING_VERSION, side, seed, count
+    key = "synthetic faces", FORMAT, DRAWING_VERSION, side, seed, count
     return read_faces(cached("faces", key, lambda path: _write(path, side, seed, count)))
 
 
@@ -28,9 +28,8 @@ def _write(path: Path, side: int, seed: int, count: int) -> None:
     ages = random.integers(1, OLDEST + 1, count).tolist()
     names = [f"synthetic/{row:05d}" for row in range(count)]
     drawn = (resize(_draw(age, random), side) for age in ages)
-    write_faces(
-        path, side, map(Face, drawn, ages, names, [""] * count, names), Framing("none", side)
-    )
+    faces = map(Face, drawn, ages, names, [""] * count, names)
+    write_faces(path, side, faces, About(Framing("none", side)))
 
 
 def _draw(age: float, random: np.random.Generator) -> Image:

@@ -2,16 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from spdrf.base import progress
 from spdrf.base.errors import SpdrfError
+from spdrf.base.files import log
 from spdrf.data import images
-from spdrf.data.cutting import CutPhoto, cut_photo, in_parallel
-from spdrf.data.framing import EYE_TARGETS, Framing
+from spdrf.data.cutting import in_parallel, or_problem
+from spdrf.data.folders import Folder
+from spdrf.data.framing import EYE_TARGETS, Cut, Framing
 from spdrf.data.images import Image
-from spdrf.data.sources import Folder, Photo, landmarks_beside
+from spdrf.data.sources import landmarks_beside, passed_over
 from spdrf.inference.model import Model
 
 PHOTOS_AT_ONCE = 512
@@ -29,9 +36,12 @@ COLUMNS = [
     "method",
     "fold",
     "note",
+    "trained_from",
+    "trained_to",
 ]
 
-Paths = Path | str | Iterable[Path | str]
+# A path to an image or a folder, a file's bytes, an array or a PIL image; or several of those.
+Photos = Any
 
 
 @dataclass(frozen=True)
@@ -50,47 +60,80 @@ class Prediction:
     right: int | None = None
     bottom: int | None = None
     note: str = ""
+    trained_from: float = math.nan  # With `trained_to`, the ages that the model can tell.
+    trained_to: float = math.nan
     image: Image | None = field(default=None, repr=False, compare=False)  # What the net saw.
 
 
-def predict(model: Model | Path | str, photos: Paths, align: str = "auto") -> list[Prediction]:
+def predict(
+    model: Model | Path | str, photos: Photos, align: str = "auto", channels: str = "RGB"
+) -> list[Prediction]:
     """The age of each face in an image, in a folder of images, or in several of either.
 
-    `model` is a Model or a run's folder. `align` is "auto" (as in training), "detect" or "none".
+    `model` is a Model, a run or an exported folder. An image is a path, a file's bytes, a PIL image
+    or an array, whose `channels` are "RGB" or "BGR". `align` is "auto" (as in training), "detect"
+    or "none".
     """
+    if channels not in ("RGB", "BGR"):
+        raise SpdrfError(f"channels must be RGB or BGR, not '{channels}'")
     model = model if isinstance(model, Model) else Model(model)
-    return [replace(each, image=None) for each in predictions(model, photos, align)]
+    return [replace(each, image=None) for each in predictions(model, photos, align, channels)]
 
 
-def predictions(model: Model, photos: Paths, align: str) -> Iterator[Prediction]:
-    framing, here = _framing(model, align), Folder(Path())
+def predictions(
+    model: Model,
+    photos: Photos,
+    align: str,
+    channels: str = "RGB",
+    on_remark: Callable[[str], object] = log.warning,
+) -> Iterator[Prediction]:
+    framing, given = _framing(model, align), _each_image(photos, on_remark)
+    results = in_parallel(or_problem(lambda photo: _cut(photo, framing, channels)), given)
+    named = zip(_names(given), progress.tracked(results, len(given), "images"), strict=True)
+    least, greatest = model.card.label_range
+    blank = Prediction("", model.method.name, model.fold, trained_from=least, trained_to=greatest)
+    while some := list(itertools.islice(named, PHOTOS_AT_ONCE)):
+        cuts = [cut for _, result in some if isinstance(result, list) for cut in result]
+        answers = _answers(model, cuts, blank)
+        for name, result in some:
+            if isinstance(result, SpdrfError) or not result:
+                yield replace(blank, path=name, note=str(result or NO_FACE))
+            else:
+                yield from (replace(next(answers), path=name, face=x) for x in range(len(result)))
 
-    def cut(path: str) -> CutPhoto:
-        landmarks = landmarks_beside(here, path) if framing.align == "points" else None
-        return cut_photo(here, Photo(path, 0, landmarks=landmarks), framing)
 
-    paths = _image_paths([photos] if isinstance(photos, str | Path) else photos)
-    results = zip(paths, in_parallel(cut, paths, "predicting"), strict=True)
-    while some := list(itertools.islice(results, PHOTOS_AT_ONCE)):
-        faces = [images.resize(x.face, model.face_size) for _, result in some for x in result.cuts]
-        answers: Iterator[tuple[Image, float, float, float]] = iter(())
-        if faces:
-            scores = model.score_faces(faces)
-            low, high = model.interval(scores)
-            answers = zip(faces, scores.age.tolist(), low.tolist(), high.tolist(), strict=True)
-        for path, result in some:
-            printable = path.encode(errors="replace").decode()
-            blank = Prediction(printable, model.method.name, model.fold)
-            if not result.cuts:
-                yield replace(blank, note=(result.problem or NO_FACE).removeprefix(f"{path}: "))
-            for number, (found, (face, age, least, most)) in enumerate(
-                zip(result.cuts, answers, strict=False)
-            ):
-                left, top, right, bottom = map(round, found.box.tolist())
-                yield replace(
-                    blank, face=number, age=age, low=least, high=most, image=face,
-                    left=left, top=top, right=right, bottom=bottom,
-                )  # fmt: skip
+def _answers(model: Model, cuts: list[Cut], blank: Prediction) -> Iterator[Prediction]:
+    faces = [images.resize(cut.face, model.face_size) for cut in cuts]
+    scores = model.score_faces(faces)
+    numbers = (values.tolist() for values in (scores.age, *model.interval(scores)))
+    for cut, face, age, low, high in zip(cuts, faces, *numbers, strict=True):
+        left, top, right, bottom = map(round, cut.box.tolist())
+        yield replace(
+            blank, age=age, low=low, high=high, image=face,
+            left=left, top=top, right=right, bottom=bottom,
+        )  # fmt: skip
+
+
+def _cut(photo: Any, framing: Framing, channels: str) -> list[Cut]:
+    if isinstance(photo, np.ndarray):
+        return framing.cut(images.from_array(photo, channels))
+    if isinstance(photo, bytes | bytearray | memoryview):
+        return framing.cut(images.decode(bytes(photo)))
+    if not isinstance(photo, str):
+        return framing.cut(images.from_pillow(photo))
+    here = Folder(Path())
+    landmarks = framing.eyes and framing.align != "detect" and landmarks_beside(here, photo)
+    eyes = images.read_eyes(here.read(landmarks), landmarks) if landmarks else None
+    return framing.cut(images.decode(here.read(photo)), eyes)
+
+
+def _names(given: list[Any]) -> Iterator[str]:
+    for number, photo in enumerate(given):
+        yield (
+            photo.encode(errors="replace").decode()
+            if isinstance(photo, str)
+            else f"<image {number}>"
+        )
 
 
 def _framing(model: Model, align: str) -> Framing:
@@ -110,15 +153,25 @@ def _framing(model: Model, align: str) -> Framing:
     return framing
 
 
-def _image_paths(given: Iterable[Path | str]) -> list[str]:
-    paths = []
-    for path in map(Path, given):
+def _each_image(photos: Photos, on_remark: Callable[[str], object]) -> list[Any]:
+    """With a folder's images in its place, and every path as text."""
+    if isinstance(photos, str | PathLike):
+        path = Path(photos)
         if not path.exists():
             raise SpdrfError(f"{path}: no such file or folder")
         if not path.is_dir():
-            paths.append(str(path))
-        elif inside := list(filter(images.is_image_name, Folder(path).names())):
-            paths += (str(path / name) for name in inside)
-        else:
+            return [str(path)]
+        names = Folder(path).names()
+        for remark in passed_over(names):
+            on_remark(f"{path}: {remark}")
+        if not (inside := list(filter(images.is_image_name, names))):
             raise SpdrfError(f"{path} holds no images")
-    return paths
+        return [str(path / name) for name in inside]
+    is_array = isinstance(photos, np.ndarray) and photos.dtype.kind not in "OU" and photos.ndim != 4
+    if is_array or isinstance(photos, bytes | bytearray | memoryview) or hasattr(photos, "getexif"):
+        return [photos]
+    if hasattr(photos, "read"):
+        return [photos.read()]
+    if not isinstance(photos, Iterable):
+        raise SpdrfError(f"an image is a path, bytes, an array or a PIL image, not {type(photos)}")
+    return [image for each in photos for image in _each_image(each, on_remark)]

@@ -22,11 +22,13 @@ from spdrf.base.files import cache_folder
 Net: TypeAlias = Any
 Solver: TypeAlias = Any
 Message: TypeAlias = Any
-Weights: TypeAlias = dict[str, list[NDArray[np.float32]]]
+# Each layer's blobs, by its name. "Weights" alone always means those of samples.
+Parameters: TypeAlias = dict[str, list[NDArray[np.float32]]]
 
 __all__ = ["proto"]
 
 CAFFE_VERSION: str = caffe.__version__
+NOTE_LAYER = "spdrf/card"
 ENGINES = ("fast", "caffe")
 PRECISIONS = ("fp32", "bf16")
 
@@ -40,7 +42,7 @@ class Hardware:
     precision: str | None = None
 
     def activate(self) -> None:
-        set_parts(0)
+        set_shards(0)
         if self.gpu is None:
             caffe.set_mode_cpu()
             return
@@ -89,9 +91,9 @@ def set_thread_count(count: int) -> None:
     _caffe.set_thread_count(count)
 
 
-def set_parts(parts: int) -> None:
-    """Split sums into this many parts, whatever the threads. 0 follows the threads again."""
-    _caffe.set_parts(parts)
+def set_shards(shards: int) -> None:
+    """Split sums into this many shards, whatever the threads. 0 follows the threads again."""
+    _caffe.set_shards(shards)
 
 
 def synchronize() -> None:
@@ -134,14 +136,35 @@ def collect_outputs(net: Net, blobs: list[str], batches: int) -> NDArray[np.floa
         return np.array(_caffe.collect_outputs(net, blobs, batches).data).reshape(len(blobs), -1)
 
 
-def read_caffemodel(path: Path) -> Weights:
+@dataclass(frozen=True)
+class Caffemodel:
+    parameters: Parameters
+    types: set[str]  # Of its layers.
+    note: str | None
+
+
+def read_caffemodel(path: Path) -> Caffemodel:
     if not path.is_file():
         raise SpdrfError(f"{path}: no such file")
     try:
-        layers = _caffe.read_caffemodel(str(path))
+        layers, types, texts = _caffe.read_caffemodel(str(path))
     except RuntimeError as error:
         raise SpdrfError(f"{path} is not a .caffemodel, or is cut short") from error
-    return {name: [blob.data for blob in blobs] for name, blobs in layers}
+    parameters = {name: [blob.data for blob in blobs] for name, blobs in layers}
+    return Caffemodel(parameters, set(types.values()), texts.get(NOTE_LAYER))
+
+
+def add_note(path: Path, note: str) -> None:
+    """Keep text in a .caffemodel, as a layer that Caffe ignores. Joined messages read as one."""
+    layer = proto.LayerParameter(name=NOTE_LAYER, python_param={"param_str": note})
+    with path.open("ab") as file:
+        file.write(proto.NetParameter(layer=[layer]).SerializeToString())
+
+
+def set_parameters(net: Net, parameters: Parameters) -> None:
+    for name, blobs in net.params.items():
+        for blob, values in zip(blobs, parameters.get(name, []), strict=False):
+            blob.data[...] = values.reshape(blob.data.shape)
 
 
 def load_caffemodel(net: Net, path: Path) -> list[str]:
@@ -172,3 +195,7 @@ def run_caffe_tool() -> None:
     """The `caffe` command: BVLC's own tool, which is installed beside libcaffe."""
     tool = str(Path(_caffe.__file__).with_name("caffe"))
     os.execv(tool, [tool, *sys.argv[1:]])
+
+
+def on_gpu() -> bool:
+    return bool(_caffe.on_gpu())

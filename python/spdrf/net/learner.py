@@ -1,5 +1,6 @@
-"""A recipe's net on one data set: the weights, and the solver runs that change them."""
+"""A recipe's net on one data set: its parameters, and the solver runs that change them."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -9,11 +10,17 @@ import numpy as np
 from spdrf.base.errors import refuse_if_any
 from spdrf.base.files import replacing, write_text
 from spdrf.data.faces import Faces
-from spdrf.net import backend, frozen, nets, scoring, solving
+from spdrf.net import backend, heads, nets, solving
 from spdrf.net.backend import Hardware, Message, Net, proto
-from spdrf.net.pretrained import Pretrained, check_fit, check_label_scale, load_into
+from spdrf.net.feature_store import FeatureStore
+from spdrf.net.methods import Method
+from spdrf.net.pretrained import Pretrained, check_fit
 from spdrf.net.recipe import Recipe
+from spdrf.net.scoring import Scorer, sample_file
+from spdrf.net.trunk import find_trunk
+from spdrf.net.views import Preprocessing, View, scoring_views
 from spdrf.stats.scores import Scores, Target, Values
+from spdrf.stats.splits import Mask
 
 # The driver tests and saves by itself.
 UNUSED_SOLVER_FIELDS = (
@@ -24,10 +31,13 @@ UNUSED_SOLVER_FIELDS = (
     "test_interval",
     "snapshot",
 )
+MOST_FACES_STANDARDISED = 4096
+# A feature that hardly varies in training must not be blown up when it does in a test.
+LEAST_DEVIATION_SHARE = 0.01
 
 
 class Learner:
-    """Holds the whole net's weights; the solver's and the scoring nets share them."""
+    """Holds the whole net's parameters; the solver's and the scoring nets share them."""
 
     def __init__(
         self,
@@ -35,25 +45,37 @@ class Learner:
         faces: Faces,
         pretrained: Pretrained | None,
         hardware: Hardware,
-        l1_head: bool = False,
+        head: str = heads.DEFAULT,
     ) -> None:
         self._recipe, self._faces, self._hardware = recipe, faces, hardware
-        self.net = nets.with_l1_head(recipe.net) if l1_head else deepcopy(recipe.net)
+        self._head = heads.named(head)
+        self.net = self._head.attach(recipe.net)
         hardware.configure(self.net)
-        if pretrained:
-            pretrained.set_input(self.net)
+        if pretrained and pretrained.preprocessing:
+            pretrained.preprocessing.apply(self.net)
+        for layer in nets.layers_of(self.net, nets.FACE_DATA):
+            # A mirror would change a label such as yaw.
+            if not (faces.labels_are_ages or layer.face_param.HasField("mirror")):
+                layer.face_param.mirror = False
+        self.preprocessing = Preprocessing.of(self.net)
         self._whole = nets.in_phase(nets.reading(self.net, faces.file), "TRAIN")
         self._model: Net = backend.make_net(nets.without_fillers(self._whole))
-        scorer = backend.make_net(nets.for_scoring(nets.reading(self.net, faces.file)))
-        untrained = [name for name in scorer.params if name not in self._model.params]
+        tested = backend.make_net(nets.for_testing(nets.reading(self.net, faces.file)))
+        untrained = [name for name in tested.params if name not in self._model.params]
         refuse_if_any(untrained, "layers that have weights, but exist only in TEST")
+        self._take(pretrained)
+        self._plan_views()
+        self._trainable: tuple[Message, Path] | None = None
+
+    def _take(self, pretrained: Pretrained | None) -> None:
         self.loaded = check_fit(pretrained, self._whole, self._model)
-        if pretrained and not l1_head:
-            check_label_scale(pretrained, self._whole, faces.labels)
         not_new = [*self.loaded, *(loss.name for loss in nets.layers_of(self._whole, nets.LOSS))]
         self.new = [name for name in self._model.params if name not in not_new]
-        self._start = {name: pretrained.layers[name] for name in self.loaded} if pretrained else {}
-        load_into(self._model, self._start)
+        self._start = {x: pretrained.parameters[x] for x in self.loaded} if pretrained else {}
+        self._start_target = pretrained.card.target if pretrained and pretrained.card else Target()
+        # Refuses, before any work, a head that cannot suit these labels.
+        self._start_on(self._start_target, self._faces.labels)
+        backend.set_parameters(self._model, self._start)
         # The same in every model of a run.
         self.constant = [
             layer.name
@@ -61,25 +83,31 @@ class Learner:
             if layer.name in self._start and nets.is_frozen(layer, len(self._start[layer.name]))
         ]
 
-        self.cut = frozen.find_cut(self.net, self._model)
-        self.view_gb = self.cut.row_length * 4 * len(faces) / 1e9 if self.cut else 0
-        self.views = recipe.pace.cached_views if self.cut else 0
-        if self.views * self.view_gb > recipe.pace.cache_limit_gb:
-            self.views = int(recipe.pace.cache_limit_gb / self.view_gb)
-            self.views *= self.views >= 2
-        self._trained_part: Message = None
+    def _plan_views(self) -> None:
+        pace, faces = self._recipe.pace, len(self._faces)
+        self.trunk = find_trunk(self.net, self._model)
+        self.view_gb = self.trunk.row_length * 4 * faces / 1e9 if self.trunk else 0
+        count = pace.cached_views if self.trunk else 0
+        if 0 < pace.views_suit_faces < faces:
+            count = min(max(round(count * pace.views_suit_faces / faces), 2), count)
+        if count * self.view_gb > pace.cache_limit_gb:
+            count = int(pace.cache_limit_gb / self.view_gb)
+            count *= count >= 2
+        self.cached_views: int = count
+        mirror = nets.face_settings(self.net, "TRAIN").mirror
+        self.views = scoring_views(pace.scoring_zoom, mirror, count or None)
+
+    def views_of(self, method: Method) -> list[View]:
+        return self.views if method.average_mirror else self.views[:1]
 
     def bytes_of(self, whole: bool) -> int:
         return sum(
             4 * blob.count for name in self._layers(whole) for blob in self._model.params[name]
         )
 
-    def start(self, seed: int, target: Target) -> None:
-        """Take the pre-trained weights, and draw the others."""
-        start = dict(self._start)
-        if target != Target():
-            for forest in nets.layers_of(self._whole, nets.ROUTING):
-                start.pop(forest.name, None)  # Its leaves are on another scale.
+    def start(self, seed: int, target: Target, labels: Values, training: Mask) -> None:
+        """Take the pre-trained parameters, draw the others, and measure the training faces."""
+        start = self._start_on(target, labels[training])
         definition = deepcopy(self._whole)
         for layer, unfilled in zip(
             definition.layer, nets.without_fillers(definition).layer, strict=True
@@ -88,34 +116,63 @@ class Learner:
                 layer.CopyFrom(unfilled)
         self._model = None
         self._model = backend.make_net(definition, seed)
-        load_into(self._model, start)
+        backend.set_parameters(self._model, start)
         self._forget_a_drawn_trunk()
+        for layer in nets.layers_of(self._whole, nets.STANDARDISE):
+            if layer.name not in start:
+                self._standardise(layer, training)
+
+    def _start_on(self, target: Target, labels: Values) -> backend.Parameters:
+        return self._head.carry_over(self._whole, self._start, self._start_target, target, labels)
+
+    def _standardise(self, layer: Message, training: Mask) -> None:
+        rows = np.flatnonzero(training)
+        rows = rows[:: math.ceil(len(rows) / MOST_FACES_STANDARDISED)]
+        weight = np.zeros(len(training))
+        weight[rows] = 1
+        constants = self._model.params[layer.name][0].data
+        with sample_file(weight=weight) as chosen:
+            net = nets.for_testing(nets.reading(*self.warm_cache(), chosen))
+            net = nets.with_layers(net, nets.layers_behind(net, layer.top, []))
+            del net.layer[[x.name for x in net.layer].index(layer.name) + 1 :]
+            instance = backend.make_net(net)
+        instance.share_with(self._model)  # In which the layer still changes nothing.
+        batches = math.ceil(len(rows) / instance.blobs[layer.top[0]].shape[0])
+        values = backend.collect_outputs(instance, list(layer.top), batches)
+        values = values.reshape(-1, constants.shape[1])[: len(rows)]
+        deviation = values.std(0)
+        deviation = np.maximum(deviation, LEAST_DEVIATION_SHARE * deviation.mean() or 1)
+        self._model.params[layer.name][0].data[...] = values.mean(0), 1 / deviation
 
     def load(self, path: Path) -> None:
         backend.load_caffemodel(self._model, path)
         self._forget_a_drawn_trunk()
 
-    def save(self, path: Path, whole: bool) -> None:
+    def save(self, path: Path, whole: bool, note: str | None) -> None:
         """Unless `whole`, without the constant layers."""
         with replacing(path) as scratch:
             backend.save_layers(self._model, self._layers(whole), scratch)
+            if note:
+                backend.add_note(scratch, note)
 
     def save_constant_layers(self, path: Path) -> None:
         backend.save_layers(self._model, self.constant, path)
 
     @property
     def trunk_is_constant(self) -> bool:
-        trunk = self.cut.trunk if self.cut else []
-        return all(x.name in self.constant for x in trunk if x.name in self._model.params)
+        layers = self.trunk.layers if self.trunk else []
+        return all(x.name in self.constant for x in layers if x.name in self._model.params)
+
+    def feature_store(self) -> FeatureStore | None:
+        if not (self.trunk and self.cached_views):
+            return None
+        return FeatureStore(self.net, self.trunk, self._model, self.views, self.cached_views)
 
     def warm_cache(self) -> tuple[Message, Path]:
         """The layers that run at each step, and the file that feeds them."""
-        if not self._trained_part and self.cut and self.views:
-            features = frozen.cached_features(
-                self.net, self.cut, self._model, self._faces, self.views, self._hardware
-            )
-            self._trained_part = frozen.head_net(self.net, self.cut), features
-        return self._trained_part or (self.net, self._faces.file)
+        if not self._trainable and self.trunk and (store := self.feature_store()):
+            self._trainable = self.trunk.rest_of(self.net), store.file_for(self._faces)
+        return self._trainable or (self.net, self._faces.file)
 
     def solver_settings(self) -> Message:
         settings = deepcopy(self._recipe.solver)
@@ -126,18 +183,18 @@ class Learner:
 
     def train(
         self,
-        weights_file: Path,
-        epsilon: float,
+        sample_weights: Path,
+        log_epsilon: float,
         steps: int,
         rate_share: float,
         seed: int,
         on_steps: Callable[[int], None],
     ) -> None:
-        """Run the solver, from prototxts that are left beside `weights_file`."""
-        folder = weights_file.parent.absolute()
-        net = nets.without_fillers(nets.reading(*self.warm_cache(), weights_file))
-        for layer in nets.layers_of(net, nets.LOSS):
-            layer.capped_likelihood_param.epsilon = epsilon
+        """Run the solver, from prototxts that are left beside `sample_weights`."""
+        folder = sample_weights.parent.absolute()
+        net = nets.without_fillers(nets.reading(*self.warm_cache(), sample_weights))
+        for layer in nets.layers_of(net, nets.LOSS) if log_epsilon > -math.inf else []:
+            layer.capped_likelihood_param.log_epsilon = log_epsilon
         settings = self.solver_settings()
         settings.MergeFrom(
             proto.SolverParameter(
@@ -152,21 +209,24 @@ class Learner:
 
         solver = backend.make_solver(folder / "solver.prototxt")
         solver.net.share_with(self._model)
-        watched = next((x.top[0] for x in nets.layers_of(self._whole, nets.ROUTING)), nets.AGE)
-        solving.solve(solver, folder, watched, self._recipe.pace.snapshot_seconds, on_steps)
+        features = nets.features_of(self._recipe.net)
+        solving.solve(solver, folder, features, self._recipe.pace.snapshot_seconds, on_steps)
 
-    def score(self, labels: Values, method: Message, target: Target) -> Scores:
-        scores = scoring.score(
-            *self.warm_cache(), labels, method, target, lambda net: net.share_with(self._model)
-        )
-        of_forest = [scores.variance, scores.log_likelihood] if method.head == method.FOREST else []
-        if not np.isfinite([scores.age, *of_forest]).all():
+    def score(self, labels: Values, method: Method, target: Target) -> Scores:
+        net, source = self.warm_cache()
+        scorer = Scorer(net, method, self.views_of(method), target, self._share)
+        scores = scorer.score(source, labels)
+        spread = [scores.variance, scores.log_likelihood] if self._head.has_distribution else []
+        if not np.isfinite([scores.age, *spread]).all():
             raise solving.diverged("in its last steps")
         return scores
+
+    def _share(self, net: Net) -> None:
+        net.share_with(self._model)
 
     def _layers(self, whole: bool) -> list[str]:
         return [name for name in self._model.params if whole or name not in self.constant]
 
     def _forget_a_drawn_trunk(self) -> None:
         if not self.trunk_is_constant:
-            self._trained_part = None
+            self._trainable = None

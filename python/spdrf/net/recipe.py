@@ -1,17 +1,17 @@
 """Reads and checks a recipe: a folder with net.prototxt, solver.prototxt and pace.prototxt."""
 
 import sys
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from google.protobuf import text_format
-
 from spdrf.base.errors import SpdrfError
 from spdrf.data.faces import LARGEST_SIDE
-from spdrf.net import backend, methods, nets
+from spdrf.net import backbones, backend, methods, nets
 from spdrf.net.backend import Message, proto
-from spdrf.net.pace_pb2 import PaceParameter
+from spdrf.net.methods import Method
+from spdrf.net.prototxt import PaceParameter, digest, parse_prototxt
 
 BUILT_IN = Path(__file__).parent.with_name("recipes").resolve()
 
@@ -28,12 +28,13 @@ class Recipe:
     def face_size(self) -> int | None:
         return nets.layers_of(self.net, nets.FACE_DATA)[0].face_param.face_size or None
 
-    def method(self, name: str) -> Message:
-        """With every field set, so that a run can keep it."""
-        mirror = nets.layers_of(nets.in_phase(self.net, "TRAIN"), nets.FACE_DATA)[
-            0
-        ].face_param.mirror
-        return define_method(name, self.pace, mirror and self.pace.cached_views != 1)
+    def method(self, name: str) -> Method:
+        several = self.pace.scoring_zoom or nets.face_settings(self.net, "TRAIN").mirror
+        return define_method(name, self.pace, bool(several) and self.pace.cached_views != 1)
+
+    @property
+    def default_methods(self) -> tuple[str, ...]:
+        return tuple(self.pace.default_method) or methods.PAPERS
 
     @property
     def default_weights(self) -> str | None:
@@ -41,34 +42,26 @@ class Recipe:
         return weights if weights.startswith("hf:") else weights and str(self.folder / weights)
 
 
-def parse_prototxt(path: Path, message: Message) -> Message:
-    if not path.is_file():
-        raise SpdrfError(f"{path}: no such file")
-    try:
-        return text_format.Parse(path.read_text(encoding="utf-8-sig"), message)
-    except UnicodeDecodeError as error:
-        raise SpdrfError(f"{path} is not UTF-8 text; is it a .caffemodel?") from error
-    except text_format.ParseError as error:
-        raise SpdrfError(f"{path}:{error}") from error
-
-
-def define_method(name: str, pace: Message, can_mirror: bool = False) -> Message:
+def define_method(name: str, pace: Message, can_average: bool = False) -> Method:
     built_in = parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter())
-    return methods.resolve(name, built_in.method, pace, can_mirror)
+    return methods.resolve(name, built_in.method, pace, can_average)
 
 
 def read_net(path: Path) -> Message:
-    """A net in today's syntax, with the layers of every phase."""
+    """A net in today's syntax, with the layers of every phase, and any Backbone written out."""
     net = parse_prototxt(path, proto.NetParameter())
     if net.layer and net.layers:
         raise SpdrfError(
             f"{path} mixes `layer` with the old `layers` (as in '{net.layers[0].name}'); "
             'use `layer` throughout, with types in quotes, as in type: "Convolution"'
         )
-    return backend.upgrade(net)
+    try:
+        return backbones.expanded(backend.upgrade(net))
+    except SpdrfError as error:
+        raise SpdrfError(f"{path}: {error}") from error
 
 
-def load_recipe(name_or_folder: Path | str) -> Recipe:
+def find_recipe(name_or_folder: Path | str) -> Path:
     given = Path(name_or_folder)
     folder = given if (given / "pace.prototxt").exists() else BUILT_IN / given
     if not (folder / "pace.prototxt").exists():
@@ -76,6 +69,11 @@ def load_recipe(name_or_folder: Path | str) -> Recipe:
         raise SpdrfError(
             f"'{given}' is neither a folder with a pace.prototxt nor one of the recipes {names}"
         )
+    return folder
+
+
+def load_recipe(name_or_folder: Path | str) -> Recipe:
+    folder = find_recipe(name_or_folder)
     files = {name: folder / f"{name}.prototxt" for name in ("solver", "pace")}
     solver = parse_prototxt(files["solver"], proto.SolverParameter())
     pace = parse_prototxt(files["pace"], PaceParameter())
@@ -94,6 +92,14 @@ def load_recipe(name_or_folder: Path | str) -> Recipe:
     return Recipe(folder, net, solver, pace, files)
 
 
+def digests(net: Message, solver: Message, pace: Message) -> dict[str, str]:
+    """Of all in a recipe that every method's results depend on."""
+    common = deepcopy(pace)
+    for field in ("method", "default_method", "snapshot_seconds", "validation_share"):
+        common.ClearField(field)
+    return {"net": digest(net), "solver": digest(solver), "pace": digest(common)}
+
+
 def _net_problem(net: Message) -> str | None:
     for phase, kinds in (
         ("TRAIN", (nets.FACE_DATA, nets.ROUTING, nets.LOSS)),
@@ -109,13 +115,21 @@ def _net_problem(net: Message) -> str | None:
     labels = [layer.bottom[2:3] for layer in nets.layers_of(net, nets.LOSS)]
     if any(layer.top[1:2] not in labels for layer in nets.layers_of(net, nets.FACE_DATA)):
         return f"the labels must be {nets.FACE_DATA}'s second top, and {nets.LOSS}'s third bottom"
+    weights = [layer.bottom[3:4] for layer in nets.layers_of(net, nets.LOSS)]
+    training = nets.layers_of(nets.in_phase(net, "TRAIN"), nets.FACE_DATA)[0]
+    if not training.top[2:3] or training.top[2:3] not in weights:
+        return (
+            f"the sample weights must be {nets.FACE_DATA}'s third top, and {nets.LOSS}'s fourth "
+            'bottom, as in top: "weight" and bottom: "weight"; without them soft weights are lost'
+        )
     if any(layer.face_param.face_size > LARGEST_SIDE for layer in net.layer):
         return f"face_size must be at most {LARGEST_SIDE}"
     for layer in nets.layers_of(net, "Python"):
         package = layer.python_param.module.partition(".")[0]
         if not (package in sys.modules or (package and find_spec(package))):
             return f"layer '{layer.name}' needs a python_param whose module is on PYTHONPATH"
-    if any(layer.capped_likelihood_param.epsilon for layer in net.layer):
+    losses = [layer.capped_likelihood_param for layer in net.layer]
+    if any(loss.epsilon or loss.HasField("log_epsilon") for loss in losses):
         return "epsilon is set anew for each pace; give it in pace.prototxt"
     return None
 
@@ -137,12 +151,14 @@ def _solver_problem(solver: Message) -> str | None:
 
 
 def _pace_problem(pace: Message) -> str | None:
-    if problem := methods.schedule_problem(pace):
+    if problem := methods.schedule_problem(pace.first_share, pace.share_step):
         return problem
     if not (0 <= pace.validation_share < 1 and 0 <= pace.calibration_share < 1):
         return "validation_share and calibration_share must be at least 0 and below 1"
     if not (0 <= pace.capped_share < 1 and pace.epsilon >= 0):
         return "capped_share must be at least 0 and below 1, and epsilon at least 0"
+    if not all(0.5 <= zoom <= 2 for zoom in pace.scoring_zoom):
+        return "each scoring_zoom must be 0.5 to 2"
     if not pace.pace_rate_share > 0:
         return "pace_rate_share must be above 0"
     if any(

@@ -23,14 +23,14 @@ LARGEST_SANE_FEATURE = 1e5
 def solve(
     solver: Solver,
     folder: Path,
-    watched_blob: str,
+    features: str,
     snapshot_seconds: float,
     on_steps: Callable[[int], None],
 ) -> None:
     """Go on from the newest whole snapshot in `folder`. Ctrl-C and SIGTERM save one, and raise."""
     _restore(solver, folder)
     on_steps(solver.iter)
-    watched, steps = solver.net.blobs[watched_blob], solver.param.max_iter
+    watched, steps = solver.net.blobs[features], solver.param.max_iter
     chunk, saved_at = 1, time.monotonic()
     with _stops_deferred() as stop:
         while solver.iter < steps:

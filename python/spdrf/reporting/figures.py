@@ -12,9 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from spdrf.net import backend, methods
+from spdrf.net import backend
+from spdrf.net.methods import Method, Rule
 from spdrf.reporting import table
 from spdrf.reporting.reported_run import ReportedRun
+from spdrf.run.pace_folder import target_in
 from spdrf.stats import metrics
 from spdrf.stats.intervals import LEVEL
 from spdrf.stats.scores import Values
@@ -23,6 +25,7 @@ from spdrf.stats.scores import Values
 COLOURS = {
     "drf": "#000000", "sp": "#0072B2", "sp-capped": "#009E73", "sp-crossfit": "#D55E00",
     "sp-authors": "#56B4E9", "spu": "#CC79A7", "l1": "#E69F00", "drf-oracle": "#999999",
+    "drf-long": "#666666",
 }  # fmt: skip
 OTHER_COLOURS = ("#882255", "#999933", "#332288", "#44AA99")
 WIDTH, PANEL_HEIGHT, PANELS_A_ROW = 7.2, 2.1, 3
@@ -38,7 +41,7 @@ def mae_by_pace(run: ReportedRun) -> Figure | None:
         maes = [
             np.average([x["mae"] for x in each], weights=[x["n"] for x in each]) for each in rows
         ]
-        if methods.pace_numbers(run.methods[name]) == range(1):
+        if run.methods[name].stages[-1].number == 0:
             axes.axhline(maes[0], label=name, color=style["color"], linestyle="--")
         else:
             axes.plot([pace[0]["pace"] for pace in paces], maes, **style)
@@ -49,7 +52,7 @@ def mae_by_pace(run: ReportedRun) -> Figure | None:
 def cs_curves(run: ReportedRun) -> Figure | None:
     if not run.outcomes:
         return None
-    figure, axes = _chart("Error level, years", "Cumulative score, %")
+    figure, axes = _chart(f"Error level{run.unit}", "Cumulative score, %")
     for name, style in _styles(run.outcomes):
         errors = run.outcomes[name].errors
         axes.plot(range(11), [metrics.cumulative_score(errors, x) for x in range(11)], **style)
@@ -70,7 +73,7 @@ def coverage_by_age(run: ReportedRun) -> Figure | None:
 
 
 def selected_ages(run: ReportedRun) -> Figure | None:
-    paced = [name for name in run.methods if len(run.first_paces(name)) > 1]
+    paced = [name for name in run.methods if _selects(run.methods[name])]
     if not paced:
         return None
     figure, panels = _panels(paced, "Pace", "Training label")
@@ -81,8 +84,7 @@ def selected_ages(run: ReportedRun) -> Figure | None:
         edges = metrics.age_group_edges(labels)
         chosen = [100.0 * (pace.column("weight")[training] > 0) for pace in paces]
         shares = np.array([metrics.means_by_group(each, labels, edges) for each in chosen])
-        numbers = methods.pace_numbers(run.methods[name])
-        across = np.arange(numbers.start, numbers.stop + 1) - 0.5
+        across = run.methods[name].stages[0].number + np.arange(len(paces) + 1) - 0.5
         mesh = axes.pcolormesh(across, edges, shares.T, vmin=0, vmax=100, cmap="viridis")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     bar = figure.add_axes((0.9, 0.25, 0.015, 0.6))
@@ -91,18 +93,18 @@ def selected_ages(run: ReportedRun) -> Figure | None:
 
 
 def leaves(run: ReportedRun) -> Figure | None:
-    forests = [
-        name
-        for name, method in run.methods.items()
-        if method.head == method.FOREST and run.first_outcome(name).model.exists()
-    ]
-    if not forests:
+    mixtures = {}
+    for name, method in run.methods.items():
+        if (pace := run.first_outcome(name)).model.exists():
+            parameters = backend.read_caffemodel(pace.model).parameters
+            if gaussians := method.model_head.gaussians(run.net, parameters):
+                mixtures[name] = target_in(pace.row()), *gaussians
+    if not mixtures:
         return None
-    figure, panels = _panels(forests, "Label", "Density")
-    for (name, style), axes in zip(_styles(forests), panels, strict=True):
-        pace = run.first_outcome(name)
-        means, variances = backend.read_caffemodel(pace.model)[run.forest.name][1][:, 0]
-        target, spreads = pace.target(), np.sqrt(variances)
+    figure, panels = _panels(list(mixtures), "Label", "Density")
+    for (name, style), axes in zip(_styles(mixtures), panels, strict=True):
+        target, means, variances = mixtures[name]
+        spreads = np.sqrt(variances)
         deviations = np.linspace(-3, 3, 31)
         bell = np.array([*map(NormalDist().pdf, deviations), np.nan])  # NaN lifts the pen.
         at = means[:, None] + spreads[:, None] * np.append(deviations, np.nan)
@@ -134,10 +136,15 @@ def mae_by_noise(runs: Sequence[ReportedRun]) -> Figure | None:
     return _with_legend(figure)
 
 
+def _selects(method: Method) -> bool:
+    return len(method.stages) > 1 and method.selection != Rule.ALL_IN_PACES
+
+
 def _by_age(run: ReportedRun, what: str, values: dict[str, Values]) -> Figure | None:
     if not values:
         return None
-    figure, axes = _chart("Age group, with its test images", what)
+    group = "Age" if run.settings["labels_are_ages"] else "Label"
+    figure, axes = _chart(f"{group} group, with its test images", what)
     fullest = max((run.outcomes[name].label for name in values), key=len)
     edges = metrics.age_group_edges(np.concatenate([run.outcomes[name].label for name in values]))
     for name, style in _styles(values):

@@ -10,7 +10,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from spdrf.base.files import Json, replacing
+from spdrf.base.files import Json
+from spdrf.base.outputs import Outputs
 from spdrf.net import backend
 from spdrf.reporting import figures, published, table
 from spdrf.reporting.reported_run import ReportedRun
@@ -41,18 +42,18 @@ FIGURES = [
 ]  # fmt: skip
 
 
-def contents(paths: Sequence[Path], folder: Path) -> Json:
+def contents(paths: Sequence[Path], outputs: Outputs) -> Json:
     backend.log_to(os.devnull)
     common = os.path.commonpath([path.resolve().parent for path in paths])
     runs = [ReportedRun.read(path, str(path.resolve().relative_to(common))) for path in paths]
     rows = table.rows_of(runs)
-    table.write_tables(rows, folder)
+    table.write_tables(rows, outputs)
     with matplotlib.rc_context(STYLE):
         drawn = [
-            _figures_of(run, folder, f"run{number}-" * (len(runs) > 1))
+            _figures_of(run, outputs, f"run{number}-" * (len(runs) > 1))
             for number, run in enumerate(runs if len(runs) <= MOST_RUNS_IN_FULL else [], 1)
         ]
-        noise = _saved(figures.mae_by_noise(runs), folder, "mae-by-noise")
+        noise = _saved(figures.mae_by_noise(runs), outputs, "mae-by-noise")
     return {
         "runs": runs,
         "figures": drawn,
@@ -63,18 +64,18 @@ def contents(paths: Sequence[Path], folder: Path) -> Json:
     }
 
 
-def _figures_of(run: ReportedRun, folder: Path, prefix: str) -> list[Json]:
+def _figures_of(run: ReportedRun, outputs: Outputs, prefix: str) -> list[Json]:
     return [
         saved | {"title": title, "caption": caption}
         for draw, title, caption in FIGURES
-        if (saved := _saved(draw(run), folder, prefix + draw.__name__.replace("_", "-")))
+        if (saved := _saved(draw(run), outputs, prefix + draw.__name__.replace("_", "-")))
     ]
 
 
-def _saved(figure: Figure | None, folder: Path, name: str) -> Json | None:
+def _saved(figure: Figure | None, outputs: Outputs, name: str) -> Json | None:
     if not figure:
         return None
-    with replacing(folder / "figures" / f"{name}.pdf") as scratch:
+    with outputs.writing(f"figures/{name}.pdf") as scratch:
         figure.savefig(scratch, format="pdf", metadata={"CreationDate": None})
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from spdrf.net import nets
 from spdrf.net.backend import Message, proto
-from spdrf.net.recipe import BUILT_IN, load_recipe, parse_prototxt
+from spdrf.net.prototxt import parse_prototxt
+from spdrf.net.recipe import BUILT_IN, load_recipe
 from spdrf.reporting.reported_run import ReportedRun
 
 # Releases of one data set differ by a few images. Further off, it is another data set.

@@ -1,21 +1,17 @@
 """A finished run, as a report sees it."""
 
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from spdrf.base.files import Json
-from spdrf.data import names
-from spdrf.net import nets
 from spdrf.net.backend import Message
-from spdrf.net.pace_pb2 import PaceParameter
-from spdrf.net.recipe import parse_prototxt, read_net
+from spdrf.net.methods import Method
+from spdrf.net.prototxt import PaceParameter, parse_prototxt
+from spdrf.run import migration
 from spdrf.run.outcomes import Outcome
 from spdrf.run.pace_folder import PaceFolder
+from spdrf.run.results import describe_leaks, folds_run
 from spdrf.run.run_folder import RunFolder
-from spdrf.stats.splits import linked_groups
 
 
 @dataclass(frozen=True)
@@ -23,14 +19,13 @@ class ReportedRun:
     name: str
     folder: RunFolder
     results: Json
-    methods: dict[str, Message]
+    methods: dict[str, Method]
     outcomes: dict[str, Outcome]  # Of the methods that have test faces.
     net: Message
 
     @staticmethod
     def read(path: Path, name: str) -> "ReportedRun":
-        folder = RunFolder(path)
-        folder.settings()
+        folder = migration.open_run(path)
         results, defined = folder.read_json("results.json"), folder.methods()
         methods = {name: defined[name] for name in results["methods"] if name in defined}
         outcomes = {
@@ -38,9 +33,7 @@ class ReportedRun:
             for name, method in methods.items()
             if results["methods"][name]["n"]
         }
-        if results["settings"]["format"] == 1:
-            _complete_format_1(results, outcomes, path / "predictions.csv")
-        return ReportedRun(name, folder, results, methods, outcomes, read_net(folder.net))
+        return ReportedRun(name, folder, results, methods, outcomes, folder.net())
 
     @property
     def settings(self) -> Json:
@@ -61,8 +54,15 @@ class ReportedRun:
         return parse_prototxt(self.folder.path / "recipe/pace.prototxt", PaceParameter())
 
     @property
-    def forest(self) -> Message:
-        return nets.layers_of(self.net, nets.ROUTING)[0]
+    def unit(self) -> str:
+        return ", years" if self.settings["labels_are_ages"] else ""
+
+    @property
+    def warnings(self) -> list[str]:
+        return describe_leaks(self.results)
+
+    def folds_run(self, method: str) -> str:
+        return folds_run(self.results, method)
 
     def folds(self, method: str) -> list[Json]:
         return list(self.results["methods"][method]["folds"])
@@ -72,19 +72,3 @@ class ReportedRun:
 
     def first_outcome(self, method: str) -> PaceFolder:
         return self.folder.outcome(self.methods[method], self.folds(method)[0]["fold"])
-
-
-def _complete_format_1(results: Json, outcomes: dict[str, Outcome], predictions: Path) -> None:
-    """Its results.json has no intervals, but its predictions.csv has all that they need."""
-    with predictions.open(encoding="utf-8", newline="") as file:
-        table = list(csv.DictReader(file))
-    paths, subjects = ([row[column] for row in table] for column in ("path", "subject"))
-    faces = 0
-    if outcomes:
-        rows = np.concatenate([outcome.row for outcome in outcomes.values()])
-        faces = int(rows.max()) + 1
-        people = np.zeros(faces, np.int64)
-        people[rows] = linked_groups(subjects, paths)
-        for name, outcome in outcomes.items():
-            results["methods"][name] |= outcome.figures(people, outcomes.get("drf"))
-    results |= {"data_set": names.kind_of(paths), "faces": faces}

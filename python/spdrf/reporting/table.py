@@ -3,16 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from spdrf.base.files import Json, write_csv, write_text
+from spdrf.base.files import Json, write_csv
+from spdrf.base.outputs import Outputs
 from spdrf.reporting.reported_run import ReportedRun
 
 WITH_INTERVALS = ("mae", "cs5", "mae_minus_drf")
+LATER_WITH_INTERVALS = ("mae_minus_drf_long",)
 PLAIN = ("n", "fair", "coverage", "interval_width", "validation_mae")
-HEADINGS = ["Method", "Folds", "Images", "MAE", "CS(5), %", "MAE - drf", "FAIR", "Coverage, %"]
+HEADINGS = ["Method", "Folds", "Images", "MAE", "CS(5), %", "MAE - drf"]
 LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum",
                "<": "textless", ">": "textgreater", "|": "textbar"}  # fmt: skip
 
@@ -24,27 +25,39 @@ def rows_of(runs: Sequence[ReportedRun]) -> list[Json]:
             result = run.results["methods"][method]
             row = {"run": run.name, "method": method, "folds": len(result["folds"])}
             row |= {name: run.settings[name] for name in ("protocol", "seed", "label_noise")}
-            for name in WITH_INTERVALS:
-                low, high = result.get(f"{name}_interval") or (None, None)
-                row |= {name: result.get(name), f"{name}_low": low, f"{name}_high": high}
-            rows.append(row | {name: result.get(name) for name in PLAIN})
+            row |= _with_bounds(result, WITH_INTERVALS) | {x: result.get(x) for x in PLAIN}
+            row |= _with_bounds(result, LATER_WITH_INTERVALS)
+            rows.append(row | {"of_folds": run.settings["folds"]})
     return rows
+
+
+def _with_bounds(result: Json, names: Sequence[str]) -> Json:
+    cells: Json = {}
+    for name in names:
+        low, high = result.get(f"{name}_interval") or (None, None)
+        cells |= {name: result.get(name), f"{name}_low": low, f"{name}_high": high}
+    return cells
 
 
 def as_text(rows: Sequence[Json]) -> tuple[list[str], list[list[str]]]:
     """Headings and cells. The run and the validation error show only where they say something."""
     several = len({row["run"] for row in rows}) > 1
     validated = any(row["validation_mae"] is not None for row in rows)
+    controlled = any(row["mae_minus_drf_long"] is not None for row in rows)
     cells = [
         [row["run"]] * several
-        + [row["method"], str(row["folds"]), str(row["n"])]
+        + [row["method"], _folds(row), str(row["n"])]
         + [_with_interval(row, "mae", _digits(row)), _with_interval(row, "cs5", ".1f")]
         + [_with_interval(row, "mae_minus_drf", "+" + _digits(row))]
+        + [_with_interval(row, "mae_minus_drf_long", "+" + _digits(row))] * controlled
         + [_number(row["fair"], ".2f"), _number(row["coverage"], ".1f")]
         + [_number(row["validation_mae"], _digits(row))] * validated
         for row in rows
     ]
-    return ["Run"] * several + HEADINGS + ["Validation MAE"] * validated, cells
+    return ["Run"] * several + HEADINGS + ["MAE - drf-long"] * controlled + [
+        "FAIR",
+        "Coverage, %",
+    ] + ["Validation MAE"] * validated, cells
 
 
 def over_seeds(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
@@ -57,7 +70,13 @@ def over_seeds(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
 
 def alike(run: ReportedRun, but: Sequence[str]) -> str:
     # Synthetic faces are drawn from the seed.
-    ignored = {"format", "parts", *but, *["data"] * (run.results["data"] == "synthetic")}
+    ignored = {
+        "format",
+        "shards",
+        "weights_revision",
+        *but,
+        *["data", "splits"] * (run.results["data"] == "synthetic"),
+    }
     settings = [x for x in run.settings.items() if x[0] not in ignored and x[1] is not None]
     folds = {fold["fold"] for method in run.methods for fold in run.folds(method)}
     return repr((sorted(settings), sorted(folds)))
@@ -85,14 +104,23 @@ def seed_rows(runs: Sequence[ReportedRun]) -> list[list[str]]:
     ]  # fmt: skip
 
 
-def write_tables(rows: Sequence[Json], folder: Path) -> None:
-    write_csv(folder / "table.csv", list(rows[0]) if rows else [], (row.values() for row in rows))
+def write_tables(rows: Sequence[Json], outputs: Outputs) -> None:
+    with outputs.writing("table.csv") as scratch:
+        write_csv(scratch, list(rows[0]) if rows else [], (row.values() for row in rows))
     headings, cells = as_text(rows)
     names = headings.index("Folds")
     lines = [" & ".join(map(_latex, row)) + r" \\" for row in (headings, *cells)]
     start = r"\begin{tabular}{" + "l" * names + "r" * (len(headings) - names) + "}"
     whole = [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
-    write_text(folder / "table.tex", "\n".join(whole))
+    outputs.write_text("table.tex", "\n".join(whole))
+
+
+def _folds(row: Json) -> str:
+    return (
+        f"{row['folds']} of {row['of_folds']}"
+        if row["folds"] < row["of_folds"]
+        else str(row["folds"])
+    )
 
 
 def _digits(row: Json) -> str:

@@ -7,17 +7,20 @@ from dataclasses import dataclass
 
 from spdrf.base.files import cache_folder
 from spdrf.data import names
+from spdrf.data.faces import NO_FACE, REMARK, SKIPPED
 from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN
-from spdrf.net import frozen, nets, timing
+from spdrf.net import nets, timing
 from spdrf.net.backend import Message
 from spdrf.run.experiment import Experiment
-from spdrf.run.paces import keeps_whole
+from spdrf.run.paces import is_kept, keeps_whole
 from spdrf.run.schedule import Schedule
 
 SECONDS_OF_TIMING = 0.15
 FORWARD_SHARE_OF_A_STEP = 1 / 3
 # weights.h5 and scores.h5, and what each solver run writes besides.
 BYTES_A_FACE, BYTES_A_PACE = 40, 50_000
+CARD_BYTES_A_FACE = 160
+LAYERS_NAMED = 20
 
 
 @dataclass
@@ -32,34 +35,37 @@ class Workload:
     def of(experiment: Experiment, schedules: Iterable[Schedule]) -> "Workload":
         work = Workload()
         for schedule in schedules:
-            learner, last = experiment.learner_of(schedule.method), schedule.paces[-1]
+            learner = experiment.learner_of(schedule.method)
             work.steps += schedule.steps_left
             for pace in schedule.work:
                 runs = pace.solver_runs_left
-                work.scorings += runs * (1 + schedule.method.average_mirror)
+                work.scorings += runs * len(learner.views_of(schedule.method))
                 work.size += runs * (BYTES_A_FACE * len(experiment.faces) + BYTES_A_PACE)
-                if runs and not pace.parts and (pace is last or pace.number == 0):
-                    whole = keeps_whole(schedule, pace, len(experiment.held_out), learner)
-                    work.size += learner.bytes_of(whole)
+                if runs and not pace.parts and is_kept(schedule, pace):
+                    whole = keeps_whole(schedule, pace, experiment.fold_count, learner)
+                    work.size += learner.bytes_of(whole) + CARD_BYTES_A_FACE * len(experiment.faces)
         if work.steps:  # Two snapshots with their momentum, and a third being written.
-            work.size += 6 * experiment.learner.bytes_of(whole=not experiment.learner.views)
+            work.size += 6 * experiment.learner.bytes_of(whole=not experiment.learner.cached_views)
         return work
 
 
 def rehearse(experiment: Experiment, work: Workload) -> tuple[float, float]:
     """Run a few steps on random input, which also shows any mistake in the solver.
 
-    Returns the seconds that the work will take, and those of the cache if it is not there yet.
+    Returns the seconds that the work will take, and those of the frozen features that are missing.
     """
     learner, faces = experiment.learner, len(experiment.faces)
     net = deepcopy(learner.net)
     for layer in nets.layers_of(net, nets.FACE_DATA):
         layer.face_param.face_size = experiment.faces.side
     caching = 0.0
-    if learner.cut and learner.views:
-        seconds, batch = _time(experiment, frozen.trunk_net(net, learner.cut, 0), forward_only=True)
-        caching = seconds * learner.views * faces / batch
-        net = frozen.head_net(net, learner.cut)
+    if learner.trunk and (store := learner.feature_store()):
+        if missing := store.count_missing(experiment.faces):
+            trunk = store.net_for(0)
+            trunk.layer[0].face_param.face_size = experiment.faces.side
+            seconds, batch = _time(experiment, trunk, forward_only=True)
+            caching = seconds * missing / batch
+        net = learner.trunk.rest_of(net)
     seconds, batch = _time(experiment, net, forward_only=False)
     scoring_steps = work.scorings * math.ceil(faces / batch) * FORWARD_SHARE_OF_A_STEP
     return seconds * (work.steps + scoring_steps), caching
@@ -83,47 +89,83 @@ def duration(seconds: float) -> str:
 
 def describe_data(experiment: Experiment) -> str:
     options, faces = experiment.options, experiment.faces
-    text = f"Data: {len(faces)} faces of {options.data}"
-    text += f", labelled {faces.labels.min():g} to {faces.labels.max():g}"
+    said = [
+        f"{len(faces)} faces of {options.data}, labelled {faces.labels.min():g} to {faces.labels.max():g}"
+    ]
     if kind := names.kind_of(faces.paths):
-        text += f", named as in {kind}"
+        said[0] += f", named as in {kind}"
     if options.data is None:
-        text = f"Data: {len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
-    elif options.test_data:
-        fold = experiment.fold(0)
-        text += f"; {fold.test.sum()} of them are the test set {options.test_data}"
-        if copies := int((~(fold.training | fold.validation | fold.test)).sum()):
-            text += f"; {copies} copies of test photographs are left out of training"
-    if options.data and options.protocol != "none" and not all(faces.subjects):
-        text += "; their people are unknown, so one person can be in both training and test"
+        said = [f"{len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"]
+    said += faces.noted(REMARK)
+    if not faces.labels_are_ages:
+        mirrors = nets.face_settings(experiment.learner.net, "TRAIN").mirror
+        said.append(f"the labels are not ages{', so faces are not mirrored' * (not mirrors)}")
+    if experiment.protocol == "given":
+        said += _of_given_split(experiment)
+    if options.data and experiment.protocol != "none" and not all(faces.subjects):
+        whose = "some of their" if any(faces.subjects) else "their"
+        said.append(f"{whose} people are unknown, so one person can be in both training and test")
     if options.data and faces.framing:
-        text += f"; faces {HOW_CUT[faces.framing.align]}"
-    if faceless := [what for kind, what in faces.notes if kind == "no face"]:
-        listed = ", ".join(faceless[:NOTES_SHOWN]) + ", ..." * (len(faceless) > NOTES_SHOWN)
-        text += f"; no face found in {len(faceless)}, which are kept whole ({listed})"
-    if copies := len(faces) - len(set(faces.photos)):
-        text += f"; {copies} are copies of others, and stay on their side of each split"
+        said.append(f"faces {HOW_CUT[faces.framing.align]}")
+    for kind, words in (
+        (NO_FACE, "no face found in {}, which are kept whole"),
+        (SKIPPED, "{} lines or images skipped"),
+    ):
+        if noted := faces.noted(kind):
+            listed = ", ".join(noted[:NOTES_SHOWN]) + ", ..." * (len(noted) > NOTES_SHOWN)
+            said.append(f"{words.format(len(noted))} ({listed})")
+    if copies := len(faces) - 1 - int(experiment.sides.copies.max()):
+        said.append(f"{copies} are copies of others, and are never on both sides of a split")
     if experiment.validation_share:
-        text += f"; {experiment.validation_share:.0%} of the training people only validate"
-    noise = options.label_noise
-    return text + (f"; {noise:.0%} of training labels are random" if noise else "")
+        said.append(f"{experiment.validation_share:.0%} of the training people only validate")
+    if options.label_noise:
+        said.append(f"{options.label_noise:.0%} of training labels are random")
+    return "Data: " + "; ".join(said)
+
+
+def _of_given_split(experiment: Experiment) -> list[str]:
+    fold, sides, test_data = experiment.fold(0), experiment.sides, experiment.options.test_data
+    if experiment.fold_count > 1:
+        return [f"the label file gives {experiment.fold_count} folds"]
+    said = [
+        f"the label file marks {fold.test.sum()} to test and {sides.validation.sum()} to validate"
+    ]
+    if test_data:
+        said = [f"{fold.test.sum()} of them are the test set {test_data}"]
+    if copies := int((~(fold.training | fold.validation | fold.test | sides.unused)).sum()):
+        said.append(f"{copies} copies of test photographs are left out of training")
+    return said
 
 
 def describe_net(experiment: Experiment) -> str:
-    learner = experiment.learner
+    learner, card = experiment.learner, experiment.start_card
     lines = [f"Recipe: {experiment.recipe.folder}"]
     if experiment.weights_name:
-        lines.append(f"Loaded from {experiment.weights_name}: {' '.join(learner.loaded)}")
+        source, loaded = experiment.weights_name, " ".join(learner.loaded)
+        if card:
+            source += f" (method {card.method.name}, fold {card.fold})"
+        elif experiment.weights_revision:
+            source += f" (revision {experiment.weights_revision[:10]})"
+        if len(learner.loaded) > LAYERS_NAMED:
+            loaded = (
+                f"{len(learner.loaded)} layers, from {learner.loaded[0]} to {learner.loaded[-1]}"
+            )
+        lines.append(f"Loaded from {source}: {loaded}")
         lines.append(f"New layers: {' '.join(learner.new) or 'none'}")
         if experiment.weights_set_input:
             lines.append("The input's mean and scale are those of these weights")
-    if learner.cut and learner.views:
+        theirs, ours = card and card.framing, experiment.faces.framing
+        if theirs and theirs.eyes and ours and theirs.eyes != ours.eyes:
+            lines.append(
+                "These faces were cut otherwise than theirs; photographs would be cut alike"
+            )
+    if learner.trunk and learner.cached_views:
         lines.append(
-            f"Frozen up to {' and '.join(learner.cut.shapes)}: {learner.views} views of each face "
-            f"are computed once, and take {learner.views * learner.view_gb:.2f} GB "
+            f"Frozen up to {' and '.join(learner.trunk.outputs)}: {learner.cached_views} views of "
+            f"each face are computed once, and take {learner.cached_views * learner.view_gb:.2f} GB "
             f"in {cache_folder()}"
         )
-    elif learner.cut and experiment.recipe.pace.cached_views:
+    elif learner.trunk and experiment.recipe.pace.cached_views:
         lines.append(
             f"The frozen layers run at every step: each cached view would take "
             f"{learner.view_gb:.1f} GB, too much for cache_limit_gb in pace.prototxt"

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from spdrf.base.files import Json
 from spdrf.data import images
 from spdrf.data.faces import Faces
-from spdrf.net import methods
+from spdrf.net.methods import Rule
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 
@@ -19,20 +19,24 @@ def find_examples(run: RunFolder, faces: Faces) -> Json:
     found = {}
     for name, method in run.methods().items():
         folds = run.finished_folds(method)
-        if not folds or methods.pace_numbers(method) == range(1):
+        if not folds or not (method.is_ranked or method.selection == Rule.CROSSFIT):
             continue
-        paces = run.paces(method, folds[0])
-        before = [run.pace(methods.pretrainer(method), folds[0], 0), *paces]
-        worst = {}
-        for pace, ranker in zip(paces, before, strict=False):
-            if ranker.finished and ranker != pace:
-                chosen = pace.column("weight") > 0
-                worst[pace.row()["pace"]] = _worst(faces, pace, ranker, chosen, WORST_A_PACE)
-        capped = paces[-1].column("capped")
+        ranked = {
+            stage.number: (run.folder_of(stage, folds[0]), run.folder_of(stage.after, folds[0]))
+            for stage in method.stages
+            if stage.after and run.folder_of(stage.after, folds[0]).finished
+        }
+        if not ranked:
+            continue
+        last, its_ranker = ranked[max(ranked)]
+        capped = last.column("capped")
         found[name] = {
             "fold": folds[0],
-            "worst_selected": worst,
-            "capped": _worst(faces, paces[-1], before[-2], capped, MOST_CAPPED),
+            "worst_selected": {
+                number: _worst(faces, pace, ranker, pace.column("weight") > 0, WORST_A_PACE)
+                for number, (pace, ranker) in ranked.items()
+            },
+            "capped": _worst(faces, last, its_ranker, capped, MOST_CAPPED),
             "capped_count": int(capped.sum()),
         }
     return found

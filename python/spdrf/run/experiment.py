@@ -1,10 +1,10 @@
-"""One run's data, recipe, weights and folds, loaded and checked."""
+"""One run's data, recipe, starting weights and folds, loaded and checked."""
 
-import hashlib
 import os
 import tempfile
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,46 +12,25 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.base.progress import Progress
-from spdrf.data import synthetic
 from spdrf.data.faces import Face, is_faces_file, read_faces, write_faces
-from spdrf.data.preparation import DEFAULT_SIDE, faces_of_size, framing_of, joined
-from spdrf.net import backend, methods
-from spdrf.net.backend import Hardware, Message
+from spdrf.data.identities import Identities, Seen
+from spdrf.data.preparation import DEFAULT_SIDE
+from spdrf.net import backend, heads
 from spdrf.net.learner import Learner
-from spdrf.net.pretrained import Pretrained, read_pretrained
-from spdrf.net.recipe import load_recipe
+from spdrf.net.methods import Method
+from spdrf.net.pretrained import Pretrained
+from spdrf.net.recipe import digests, load_recipe
+from spdrf.run import migration
+from spdrf.run.data_split import DataSplit
+from spdrf.run.options import Options
 from spdrf.run.paces import PaceLoop
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.schedule import Schedule, plan
-from spdrf.stats import splits
+from spdrf.run.starting_weights import read_starting_weights
 from spdrf.stats.selection import pace_shares
+from spdrf.stats.splits import Fold
 
-
-@dataclass(frozen=True)
-class Options:
-    """Those of `spdrf train` that decide the results. Another process can load a run from them."""
-
-    data: str | None
-    recipe: str
-    methods: tuple[str, ...]
-    weights: str | None = None
-    test_data: str | None = None
-    protocol: str = "none"
-    folds: int | None = None
-    seed: int = 0
-    label_noise: float = 0.0
-    validation: float | None = None
-    hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
-
-    def __post_init__(self) -> None:
-        if not self.methods:
-            raise SpdrfError("name at least one method")
-        if not 0 <= self.seed < 2**32:
-            raise SpdrfError("the seed must be at least 0 and below 2^32")
-        if not 0 <= self.label_noise <= 1:
-            raise SpdrfError("label noise is a share, from 0 to 1")
-        if not 0 <= (self.validation or 0) < 1:
-            raise SpdrfError("validation is a share, at least 0 and below 1")
+NAMES_SHOWN = 3
 
 
 class Experiment:
@@ -60,33 +39,39 @@ class Experiment:
         backend.log_to(os.devnull)
         options.hardware.activate()
         self.recipe = load_recipe(options.recipe)
-        self.validation_share = options.validation
-        if options.validation is None and options.protocol != "none":
-            self.validation_share = self.recipe.pace.validation_share
+        if options.old_rules:
+            self.recipe = migration.with_old_rules(self.recipe)
         self.methods = self._methods_with_their_pretraining()
-        source = options.weights or self.recipe.default_weights
-        pretrained = read_pretrained(source) if source else None
+        default = self.recipe.default_weights
+        source = options.weights or default
+        pretrained = read_starting_weights(source, default) if source else None
         if options.data and not is_faces_file(Path(options.data)):
             self._check_net_and_weights(pretrained)
-        self._load_data()
+        self.start_card = pretrained.card if pretrained else None
+        framing = self.start_card.framing if self.start_card else None
+        # A model of drawn faces has no framing to hand on.
+        like = framing if framing and framing.eyes and not options.old_rules else None
+        self._split = DataSplit.load(options, self.recipe.face_size, like)
+        self.faces, self.protocol = self._split.faces, self._split.protocol
+        self.sides = self._split.sides
+        self._settle_validation()
 
         self.weights_name = pretrained.name if pretrained else None
-        self.weights_set_input = bool(pretrained and pretrained.mean)
+        self.weights_revision = pretrained.revision if pretrained else None
+        self.weights_set_input = bool(pretrained and pretrained.preprocessing)
         self._weights_digest = pretrained and pretrained.digest()
         # Each learner keeps only the layers that it uses.
         self._learners = {
-            l1: Learner(self.recipe, self.faces, pretrained, options.hardware, l1)
-            for l1 in {False, *(method.head == method.L1 for method in self.methods.values())}
+            head: Learner(self.recipe, self.faces, pretrained, options.hardware, head)
+            for head in {heads.DEFAULT, *(method.head for method in self.methods.values())}
         }
-        self.learner = self._learners[False]
+        self.learner = self._learners[heads.DEFAULT]
 
-    def _methods_with_their_pretraining(self) -> dict[str, Message]:
+    def _methods_with_their_pretraining(self) -> dict[str, Method]:
         found = {}
-        for name in self.options.methods:
+        for name in self.options.methods or self.recipe.default_methods:
             method = self.recipe.method(name)
-            if method.stop_on_validation and not self.validation_share:
-                raise SpdrfError(f"method {name} stops on validation, so it needs --validation")
-            found[methods.pretrainer(method)] = self.recipe.method(methods.pretrainer(method))
+            found[method.pretrainer] = self.recipe.method(method.pretrainer)
             found[name] = method
         return found
 
@@ -98,88 +83,107 @@ class Experiment:
             write_faces(blank, side, [Face(np.zeros((side, side, 3), np.uint8), 0)])
             Learner(self.recipe, read_faces(blank), pretrained, self.options.hardware)
 
-    def _load_data(self) -> None:
-        options, side = self.options, self.recipe.face_size
-        if options.data is None:
-            faces = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
-        else:
-            faces = faces_of_size(Path(options.data), side)
-        if options.test_data:
-            first_test = len(faces)
-            test = faces_of_size(Path(options.test_data), faces.side, framing_of(faces))
-            faces = joined(faces, test)
-            self.held_out = [np.arange(first_test, len(faces))]
-        else:
-            self.held_out = splits.held_out_rows(
-                options.protocol, options.folds, faces.subjects, faces.photos, options.seed
-            )
-        self.faces = faces
-        self.people = splits.linked_groups(faces.subjects, faces.photos)
-        self._copies = splits.linked_groups(faces.photos)
+    def _settle_validation(self) -> None:
+        given = self.sides.validation.any()
+        self.validation_share = self.options.validation
+        if given and self.validation_share:
+            raise SpdrfError("the data has validation rows of its own; leave out --validation")
+        if self.validation_share is None and self.protocol != "none" and not given:
+            self.validation_share = self.recipe.pace.validation_share
+        self.validates = bool(given or self.validation_share)
+        for method in self.methods.values():
+            if method.stop_on_validation and not self.validates:
+                raise SpdrfError(
+                    f"method {method.name} stops on validation, so it needs --validation"
+                )
 
+    @cached_property
     def settings(self) -> Json:
         """What a rerun must match."""
-        pace = deepcopy(self.recipe.pace)
-        for field in ("method", "snapshot_seconds", "validation_share"):
-            pace.ClearField(field)
+        pace, options = self.recipe.pace, self.options
         return {
             "data": self.faces.digest,
+            "splits": None if options.old_rules else self._split.digest(),
             "face_size": self.faces.side,
             "weights": self._weights_digest,
-            "net": _digest(self.learner.net),
-            "solver": _digest(self.recipe.solver),
-            "pace": _digest(pace),
+            **digests(self.learner.net, self.recipe.solver, pace),
             "paces": len(pace_shares(pace.first_share, pace.share_step)),
-            "protocol": self.options.protocol,
-            "folds": len(self.held_out),
-            "test_faces": len(self.held_out[0]) if self.options.test_data else None,
-            "seed": self.options.seed,
-            "label_noise": float(self.options.label_noise),
+            "protocol": self.protocol,
+            "folds": self.fold_count,
+            "test_faces": len(self.sides.held_out[0]) if options.test_data else None,
+            "seed": options.seed,
+            "label_noise": float(options.label_noise),
             "validation": self.validation_share or None,
         }
 
-    def fold(self, number: int) -> splits.Fold:
-        if not 0 <= number < len(self.held_out):
-            last = len(self.held_out) - 1
-            raise SpdrfError(f"there is no fold {number}: they are numbered 0 to {last}")
-        fold = splits.make_fold(
-            number,
-            self.held_out[number],
-            self.faces.labels,
-            self.people,
-            self._copies,
-            self.options.seed,
-            self.options.label_noise,
-            self.validation_share or 0.0,
-        )
-        if self.validation_share and not fold.validation.any():
+    @property
+    def facts(self) -> Json:
+        """What a run records besides."""
+        return {
+            "weights_revision": self.weights_revision,
+            "views": list(map(asdict, self.learner.views)),
+            "labels_are_ages": self.faces.labels_are_ages,
+            "old_rules": self.options.old_rules,
+        }
+
+    @property
+    def fold_count(self) -> int:
+        return len(self.sides.held_out)
+
+    def default_folds(self) -> range:
+        """All of them, unless each would train a whole net and none was asked for."""
+        asked = self.options.protocol or self.options.folds or self.protocol == "given"
+        cheap = self.learner.cached_views and self.learner.trunk_is_constant
+        return range(self.fold_count if asked or cheap else 1)
+
+    def fold(self, number: int) -> Fold:
+        if not 0 <= number < self.fold_count:
+            raise SpdrfError(
+                f"there is no fold {number}: they are numbered 0 to {self.fold_count - 1}"
+            )
+        share, options = self.validation_share or 0.0, self.options
+        fold = self.sides.fold(number, self.faces.labels, options.seed, options.label_noise, share)
+        if self.validates and not fold.validation.any():
             raise SpdrfError("validation needs two people to train on; use --validation 0")
         return fold
 
-    def learner_of(self, method: Message) -> Learner:
-        return self._learners[method.head == method.L1]
+    @cached_property
+    def _identities(self) -> Identities:
+        return Identities(self.faces)
+
+    def seen_in(self, fold: Fold) -> Seen:
+        return self._identities.of(fold.training) | (
+            self.start_card.seen if self.start_card else None
+        )
+
+    def refuse_weights_that_saw_the_test(self, folds: Sequence[int]) -> None:
+        if not (self.start_card and self.start_card.seen):
+            return
+        tested = np.unique(np.concatenate([self.sides.held_out[number] for number in folds]))
+        photos, people = (x[tested] for x in self._identities.known_to(self.start_card.seen))
+        found = [
+            f"{len(names)} {what} (such as {', '.join(names[:NAMES_SHOWN])})"
+            for what, names in (
+                ("of the test faces", [self.faces.paths[row] for row in tested[photos]]),
+                ("of the test people", sorted({self.faces.subjects[x] for x in tested[people]})),
+            )
+            if names
+        ]
+        if found:
+            raise SpdrfError(
+                f"{self.weights_name} has trained on {' and '.join(found)}, so the test would "
+                "flatter it. Test on others, or use --protocol none. If other people merely have "
+                "the same names, rename them in the label file"
+            )
+
+    def learner_of(self, method: Method) -> Learner:
+        return self._learners[method.head]
 
     def schedule(self, run: RunFolder, method: str, fold: int) -> Schedule:
         return plan(self.recipe, run, self.methods[method], self.fold(fold))
 
     def carry_out(self, run: RunFolder, schedule: Schedule, progress: Progress) -> None:
         backend.log_to(run.path / "caffe.log")
-        backend.set_parts(run.settings()["parts"])
-        PaceLoop(
-            self.learner_of(schedule.method), self.recipe.pace, run, schedule, progress
-        ).finish()
-
-    def portable_options(self) -> Options:
-        """For a process with another working folder."""
-        options = self.options
-        paths = {"data": options.data, "test_data": options.test_data, "weights": options.weights}
-        absolute: Json = {
-            name: str(Path(path).absolute())
-            for name, path in paths.items()
-            if path and not path.startswith("hf:")
-        }
-        return replace(options, recipe=str(self.recipe.folder.absolute()), **absolute)
-
-
-def _digest(message: Message) -> str:
-    return hashlib.sha256(message.SerializeToString(deterministic=True)).hexdigest()
+        backend.set_shards(run.settings()["shards"])
+        learner, seen = self.learner_of(schedule.method), self.seen_in(schedule.fold)
+        PaceLoop(learner, self.recipe.pace, run, schedule, seen, progress).finish()

@@ -16,7 +16,8 @@ from pathlib import Path
 from spdrf.base.errors import SpdrfError
 from spdrf.base.progress import Progress
 from spdrf.net import backend
-from spdrf.run.experiment import Experiment, Options
+from spdrf.run.experiment import Experiment
+from spdrf.run.options import Options
 from spdrf.run.run_folder import RunFolder
 
 # Caffe's state is shared within a process, and a Dask worker may have several threads.
@@ -80,11 +81,11 @@ def _work(job: Job) -> None:
     if _own_gpu is not None:
         options = replace(options, hardware=replace(options.hardware, gpu=_own_gpu))
     with _one_at_a_time:
-        if not run.net.exists():
+        if not run.net_file.exists():
             raise SpdrfError(f"a worker cannot see {job.run}; workers need a shared file system")
         experiment = _load(options, job.contents)
         options.hardware.activate()
-        if conflict := run.changes(experiment.settings(), [experiment.methods[job.method]]):
+        if conflict := run.changes(experiment.settings, [experiment.methods[job.method]]):
             raise SpdrfError(f"unlike what a worker sees, {job.run} has {'; '.join(conflict)}")
         experiment.carry_out(run, experiment.schedule(run, job.method, job.fold), Progress(True))
 

@@ -1,15 +1,20 @@
 """A method's test predictions over all its finished folds, and the figures that sum them up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spdrf.base.files import Json
-from spdrf.net.backend import Message
+from spdrf.net.methods import Method
+from spdrf.run.pace_folder import calibration_in
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, metrics
 from spdrf.stats.scores import Values
+
+# The methods that the others are compared with, and the names of those differences.
+CONTROLS = {"drf": "mae_minus_drf", "drf-long": "mae_minus_drf_long"}
 
 
 @dataclass(frozen=True)
@@ -26,14 +31,17 @@ class Outcome:
     high: Values
 
     @staticmethod
-    def of(run: RunFolder, method: Message, folds: list[int]) -> "Outcome":
+    def of(run: RunFolder, method: Method, folds: list[int]) -> "Outcome":
         parts = []
         for fold in folds:
             pace = run.outcome(method, fold)
-            scores, rows = pace.scores(), np.flatnonzero(pace.column("test"))
-            bounds = intervals.bounds(scores, pace.calibration(), pace.signed())
+            labels, training, test = pace.columns("given_label", "training", "test")
+            scores, rows = pace.scores(), np.flatnonzero(test)
+            bounds = intervals.bounds(
+                scores, calibration_in(pace.row()), labels[training].min() < 0
+            )
             spread = np.sqrt(scores.variance), scores.log_likelihood, *bounds
-            columns = pace.column("given_label"), scores.age, *spread
+            columns = labels, scores.age, *spread
             parts.append([rows, np.full(len(rows), fold), *(column[rows] for column in columns)])
         return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -47,7 +55,7 @@ class Outcome:
         inside = (self.low <= self.label) & (self.label <= self.high)
         return np.where(np.isnan(self.low), np.nan, 100.0 * inside)
 
-    def figures(self, people: NDArray[np.int64], drf: "Outcome | None") -> Json:
+    def figures(self, people: NDArray[np.int64], others: Mapping[str, "Outcome"]) -> Json:
         """`people` has an entry for each face of the data set."""
         figures: Json = metrics.summarise(self.label, self.prediction)
         if not len(self.row):
@@ -61,9 +69,15 @@ class Outcome:
         }
         if not np.isnan(self.low).any():
             figures["coverage"] = float(self.covered.mean())
+            quarters = np.array_split(
+                self.covered[np.argsort(self.prediction)], min(4, len(errors))
+            )
+            figures["coverage_by_quarter"] = [float(quarter.mean()) for quarter in quarters]
             figures["interval_width"] = float((self.high - self.low).mean())
-        if drf and drf is not self and (shared := np.isin(self.fold, drf.fold)).any():
-            gap = errors[shared] - drf.errors[np.isin(drf.fold, self.fold)]
-            figures["mae_minus_drf"] = float(gap.mean())
-            figures["mae_minus_drf_interval"] = metrics.bootstrap(gap, person[shared])
+        for control, name in CONTROLS.items():
+            other = others.get(control, self)
+            if other is not self and (shared := np.isin(self.fold, other.fold)).any():
+                gap = errors[shared] - other.errors[np.isin(other.fold, self.fold)]
+                figures[name] = float(gap.mean())
+                figures[f"{name}_interval"] = metrics.bootstrap(gap, person[shared])
         return figures

@@ -1,5 +1,7 @@
 """The files of one solver run."""
 
+import errno
+import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdrf.base import hdf5
-from spdrf.base.errors import SpdrfError
+from spdrf.base.errors import DamagedError, SpdrfError
 from spdrf.base.files import Json, checksum, replacing
 from spdrf.net.solving import snapshots
 from spdrf.stats.intervals import Calibration
@@ -26,11 +28,11 @@ class PaceFolder:
     path: Path
 
     @property
-    def weights(self) -> Path:
+    def sample_weights(self) -> Path:
         return self.path / "weights.h5"
 
     def model_file(self, whole: bool) -> Path:
-        # Two names, so that nothing that expects a whole net loads a part of one in silence.
+        # Two names, so that nothing that expects a whole net loads some of one in silence.
         return self.path / ("model.caffemodel" if whole else "head.caffemodel")
 
     @property
@@ -39,16 +41,16 @@ class PaceFolder:
 
     @property
     def finished(self) -> bool:
-        return self._scores.exists()
+        return self.scores_file.exists()
 
     @property
-    def _scores(self) -> Path:
+    def scores_file(self) -> Path:
         return self.path / "scores.h5"
 
     def part(self, number: int) -> "PaceFolder":
         return PaceFolder(self.path / f"part-{number}")
 
-    def write_weights(
+    def write_sample_weights(
         self, fold: Fold, target: Target, selection: Selection, ranked_by: Scores | None
     ) -> None:
         """`selection` is of the training samples; the file has a row for every face."""
@@ -56,7 +58,7 @@ class PaceFolder:
         columns = {"weight": selection.weight.astype(np.float32), "capped": selection.capped}
         if selection.repeats is not None:
             columns["repeats"] = selection.repeats
-        with replacing(self.weights) as scratch, hdf5.writing(scratch) as (file, _):
+        with replacing(self.sample_weights) as scratch, hdf5.writing(scratch) as (file, _):
             for name, values in columns.items():
                 spread = np.zeros(len(training), values.dtype)
                 spread[training] = values
@@ -65,71 +67,87 @@ class PaceFolder:
             file["training"], file["test"] = training, fold.test
             if ranked_by:
                 file["log_likelihood"] = np.where(training, ranked_by.log_likelihood, np.nan)
-            file.attrs.update({"lambda": selection.threshold, "epsilon": selection.epsilon})
+            file.attrs["lambda"], file.attrs["epsilon"] = selection.threshold, selection.epsilon
+            file.attrs["log_epsilon"] = selection.log_epsilon
 
     def column(self, name: str) -> NDArray[Any]:
         """A dataset of weights.h5."""
-        with _reading(self.weights) as file:
-            return np.asarray(file[name] if name in file else _of_format_1(file, name))
+        return self.columns(name)[0]
+
+    def columns(self, *names: str) -> list[NDArray[Any]]:
+        with reading(self.sample_weights) as file:
+            return [file[name][:] for name in names]
 
     def finish(self, scores: Scores, row: Json) -> None:
         """Written last: this file is what marks the pace as finished."""
-        with replacing(self._scores) as scratch, hdf5.writing(scratch, libver="v110") as (file, _):
+        with (
+            replacing(self.scores_file) as scratch,
+            hdf5.writing(scratch, libver="v110") as (file, _),
+        ):
             for name, values in vars(scores).items():
                 file.create_dataset(name, data=values, fletcher32=True, chunks=values.shape)
             # As bytes, which HDF5 keeps under its checksum.
             file.attrs["row"] = np.bytes_(json.dumps(row))
             if self.model.exists():
                 file.attrs["model_crc"] = checksum(self.model)
-        self.remove_snapshots()
-
-    def remove_snapshots(self) -> None:
         for snapshot in snapshots(self.path):
             snapshot.unlink()
 
     def reopen(self) -> None:
-        self._scores.unlink(missing_ok=True)
+        self.scores_file.unlink(missing_ok=True)
 
-    def model_is_damaged(self) -> bool:
-        with _reading(self._scores) as file:
+    def check(self) -> None:
+        """Raise DamagedError if a finished pace's files do not hold what was written."""
+        self.row(), self.scores(), self.columns("weight", "given_label", "training", "test")
+        self.check_model()
+
+    def check_model(self) -> None:
+        with reading(self.scores_file) as file:
             stored = file.attrs.get("model_crc")
-        return stored is not None and self.model.exists() and stored != checksum(self.model)
+        if stored is not None and self.model.exists() and stored != checksum(self.model):
+            raise DamagedError(self.model)
 
     def scores(self) -> Scores:
-        with _reading(self._scores) as file:
-            # Format 1 has no `age`: its methods all predict the mean.
-            return Scores(*(file.get(field.name, file["mean"])[:] for field in fields(Scores)))
+        with reading(self.scores_file) as file:
+            return Scores(*(file[field.name][:] for field in fields(Scores)))
 
     def row(self) -> Json:
-        with _reading(self._scores) as file:
+        with reading(self.scores_file) as file:
             return dict(json.loads(file.attrs["row"]))
 
-    def target(self) -> Target:
-        return Target(**self.row().get("target", {}))
+    def label_range(self) -> tuple[float, float]:
+        """Of the training labels."""
+        labels, training = self.columns("given_label", "training")
+        return float(labels[training].min()), float(labels[training].max())
 
-    def calibration(self) -> Calibration | None:
-        stored = self.row().get("calibration")
-        return Calibration(**stored) if stored else None
 
-    def signed(self) -> bool:
-        """Whether any training label is negative."""
-        return bool(self.column("given_label")[self.column("training")].min() < 0)
+def target_in(row: Json) -> Target:
+    return Target(**row.get("target", {}))
+
+
+def calibration_in(row: Json) -> Calibration | None:
+    return Calibration(**row["calibration"]) if "calibration" in row else None
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path) as file:
-            yield file
-    except PermissionError:
-        raise
-    except (OSError, KeyError, RuntimeError, ValueError) as error:
-        raise SpdrfError(f"{path} is damaged; the run's command makes it again") from error
+def reading(path: Path) -> Iterator[h5py.File]:
+    """Tells bad contents from a file that cannot be read just now, which is no damage.
 
-
-def _of_format_1(weights: h5py.File, name: str) -> NDArray[Any]:
-    """The datasets that weights.h5 did not have yet all follow from those that it had."""
-    training = weights["training"][:]
-    density = np.exp(weights["log_likelihood"][:]) if "log_likelihood" in weights else np.inf
-    capped = training & (density < weights.attrs["epsilon"])
-    return np.asarray({"capped": capped, "test": ~training, "given_label": weights["label"]}[name])
+    HDF5 is given an open file and not its name, so that it neither takes nor minds a lock.
+    """
+    if not path.exists():
+        raise DamagedError(path)
+    with path.open("rb") as raw:
+        try:
+            with h5py.File(raw) as file:
+                yield file
+        except (OSError, KeyError, RuntimeError, ValueError, OverflowError) as error:
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # That is a wild seek.
+                raise
+            try:
+                fcntl.flock(raw, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SpdrfError(
+                    f"another program has {path} open for writing; close it"
+                ) from error
+            raise DamagedError(path) from error

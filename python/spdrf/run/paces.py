@@ -8,17 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import Json, log
+from spdrf.base.files import Json
 from spdrf.base.progress import Progress
+from spdrf.data.identities import Seen
 from spdrf.net.backend import Message
 from spdrf.net.learner import Learner
+from spdrf.net.methods import Rule
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.schedule import Pace, Schedule
+from spdrf.run.selecting import Selector, unseen_faces
 from spdrf.stats import intervals
 from spdrf.stats.metrics import summarise
 from spdrf.stats.scores import Scores, Target, Values, averaged
-from spdrf.stats.selection import Selection, epsilon_for_share, select, with_repeats
+from spdrf.stats.selection import Selection
 from spdrf.stats.wrong_labels import find_wrong_labels
 
 # With more folds than this, no model repeats the frozen layers.
@@ -33,73 +36,52 @@ class PaceLoop:
     settings: Message  # pace.prototxt
     run: RunFolder
     schedule: Schedule
+    seen: Seen
     progress: Progress
 
     def __post_init__(self) -> None:
         self.method, self.fold = self.schedule.method, self.schedule.fold
         labels = self.fold.labels[self.fold.training]
-        self.target = Target()
-        if self.method.square_root:
-            self.target = Target.square_root(labels)
-        elif self.method.head == self.method.L1:
-            self.target = Target.standardised(labels)
+        self.target = self.method.model_head.target(labels, self.method.square_root)
         self._model_in_memory: Path | None = None
 
     def finish(self) -> None:
         with self.run.writing_fold(self.method.name, self.fold.number):
             for pace in self.schedule.work:
-                if not pace.folder.finished:
-                    self._run(pace)
+                row = pace.folder.row() if pace.folder.finished else self._run(pace)
                 if pace is not self.schedule.calibration:
-                    self.progress.show(self.fold.number, self.method.name, pace.folder.row())
+                    self.progress.show(self.fold.number, self.method.name, row)
                     self._remove_spent_models(pace)
 
-    def _run(self, pace: Pace) -> None:
+    def _run(self, pace: Pace) -> Json:
         started = time.monotonic()
         ranked_by = pace.ranked_by.scores() if pace.ranked_by else None
-        selection = self._select(pace, ranked_by)
-        pace.folder.write_weights(self.fold, self.target, selection, ranked_by)
+        selection = Selector(self.settings, self.schedule).select(pace, ranked_by)
+        pace.folder.write_sample_weights(self.fold, self.target, selection, ranked_by)
         if pace.parts:
             scores = self._cross_fit(pace, selection)
         else:
             scores = self._train(pace, pace.folder, selection, self.fold.seed_of(0))
-            whole = keeps_whole(self.schedule, pace, self.run.settings()["folds"], self.learner)
-            self.learner.save(pace.folder.model_file(whole), whole)
-            self._model_in_memory = pace.folder.model
         row = self._row(pace, selection, scores)
-        pace.folder.finish(scores, row | {"seconds": time.monotonic() - started})
+        if not pace.parts:
+            self._save(pace, row)
+        row["seconds"] = time.monotonic() - started
+        pace.folder.finish(scores, row)
+        return row
 
-    def _select(self, pace: Pace, scores: Scores | None) -> Selection:
-        method, training = self.method, self.fold.training
-        if not scores or not pace.ranked_by:
-            known_wrong = self.fold.corrupted & (method.selection == method.UNCORRUPTED)
-            return Selection.of(~known_wrong[training])
-        labels, predictions = self.fold.labels[training], scores.age[training]
-        if method.selection == method.CROSSFIT:
-            return find_wrong_labels(labels, predictions).selection()
-
-        log_likelihood, entropy = scores.log_likelihood[training], scores.entropy[training]
-        epsilon = 0.0
-        if method.capped and self.settings.HasField("epsilon"):
-            epsilon = self.settings.epsilon
-        elif method.capped:
-            epsilon = epsilon_for_share(log_likelihood, self.settings.capped_share)
-        by_error = method.selection == method.ABSOLUTE_ERROR
-        merit = -np.abs(predictions - labels) if by_error else log_likelihood
-        if method.entropy_weight:
-            merit = merit + method.entropy_weight * entropy
-        staying = None
-        if method.keep_selected and pace.number > 1:
-            staying = pace.ranked_by.column("weight")[training] > 0
-        soft_share = method.soft_share if pace.share < 1 else 0
-        selection = select(log_likelihood, pace.share, epsilon, merit, staying, soft_share)
-        if method.repeat_share:
-            return with_repeats(selection, entropy, method.repeat_share)
-        return selection
+    def _save(self, pace: Pace, row: Json) -> None:
+        note = None
+        if is_kept(self.schedule, pace):
+            preprocessing = self.learner.preprocessing
+            card = self.run.card(self.method, self.fold.number, pace.folder, row, preprocessing)
+            note = replace(card, seen=self.seen).to_json()
+        whole = keeps_whole(self.schedule, pace, self.run.settings()["folds"], self.learner)
+        self.learner.save(pace.folder.model_file(whole), whole, note)
+        self._model_in_memory = pace.folder.model
 
     def _train(self, pace: Pace, folder: PaceFolder, selection: Selection, seed: int) -> Scores:
         if not pace.continues:
-            self.learner.start(seed, self.target)
+            self.learner.start(seed, self.target, self.fold.labels, self.fold.training)
         elif not pace.continues.model.exists():
             raise SpdrfError(
                 f"{pace.continues.model} is gone; to redo a pace, remove all of "
@@ -108,8 +90,8 @@ class PaceLoop:
         elif pace.continues.model != self._model_in_memory:
             self.learner.load(pace.continues.model)
         self.learner.train(
-            folder.weights,
-            selection.epsilon if self.method.capped else 0.0,
+            folder.sample_weights,
+            selection.log_epsilon if self.method.capped else -math.inf,
             pace.steps,
             self.method.rate_share * (self.settings.pace_rate_share if pace.continues else 1.0),
             self.fold.seed_of(1 + pace.number),
@@ -124,11 +106,10 @@ class PaceLoop:
     def _cross_fit(self, pace: Pace, selection: Selection) -> Scores:
         """Each part's faces are scored by the model that left them out; others by all models."""
         training, of_parts = self.fold.training, []
-        for number, part in enumerate(pace.parts):
-            folder = pace.folder.part(number)
+        for number, (part, folder) in enumerate(zip(pace.parts, pace.part_folders, strict=True)):
             if not folder.finished:
                 rest = replace(selection, weight=selection.weight * ~part[training])
-                folder.write_weights(self.fold, self.target, rest, None)
+                folder.write_sample_weights(self.fold, self.target, rest, None)
                 seed = self.fold.seed_of(0, pace.number, number)
                 folder.finish(self._train(pace, folder, rest, seed), {})
             of_parts.append(folder.scores())
@@ -145,6 +126,7 @@ class PaceLoop:
             "share": float(selection.selected.mean()),
             "lambda": selection.threshold if math.isfinite(selection.threshold) else None,
             "epsilon": selection.epsilon,
+            "log_epsilon": selection.log_epsilon if math.isfinite(selection.log_epsilon) else None,
             "capped": int(selection.capped.sum()),
             **summarise(fold.labels[fold.test], scores.age[fold.test]),
         }
@@ -161,47 +143,36 @@ class PaceLoop:
 
     def _calibrate(self, pace: Pace, scores: Scores) -> intervals.Calibration | None:
         """On faces that the model, or one trained like it, never saw."""
-        unseen, twin = self.fold.validation, self.schedule.calibration
-        crossfit = self.method.selection == self.method.CROSSFIT
-        if twin and twin.folder.finished:
-            unseen, scores = twin.parts[0], twin.folder.scores()
-        elif crossfit and pace.ranked_by and unseen.sum() < intervals.FEWEST_FACES:
-            unseen, scores = self.fold.training, pace.ranked_by.scores()
-        if unseen.sum() < intervals.FEWEST_FACES:
+        unseen, crossfit = (
+            unseen_faces(self.schedule, scores),
+            self.method.selection == Rule.CROSSFIT,
+        )
+        if not unseen and crossfit and pace.ranked_by:
+            unseen = self.fold.training, pace.ranked_by.scores()
+        if not unseen or unseen[0].sum() < intervals.FEWEST_FACES:
             return None
-        labels, predictions = self.fold.labels[unseen], scores.age[unseen]
+        labels, predictions = self.fold.labels[unseen[0]], unseen[1].age[unseen[0]]
         trust = 1 - find_wrong_labels(labels, predictions).chance if crossfit else 1.0
         return intervals.calibrate(labels, predictions, trust * np.ones(len(labels)))
 
     def _remove_spent_models(self, latest: Pace) -> None:
-        if latest.number < 2:
-            return
-        outcome = self.run.outcome(self.method, self.fold.number)
-        for pace in self.schedule.paces:
-            if 0 < pace.number < latest.number and pace.folder != outcome:
+        done = [pace for pace in self.schedule.paces if pace.number <= latest.number]
+        best = latest
+        if self.method.stop_on_validation:
+            finished = (pace for pace in self.schedule.paces if pace.folder.finished)
+            best = min(finished, key=lambda pace: pace.folder.row()["validation_mae"])
+        for pace in done:
+            if pace.number and pace is not latest and pace is not best:
                 pace.folder.model.unlink(missing_ok=True)
 
 
+def is_kept(schedule: Schedule, pace: Pace) -> bool:
+    """Whether the pace's model may outlast the run."""
+    return pace.number == 0 or pace is schedule.paces[-1] or schedule.method.stop_on_validation
+
+
 def keeps_whole(schedule: Schedule, pace: Pace, folds: int, learner: Learner) -> bool:
-    lasts = pace.number == 0 or pace is schedule.paces[-1] or schedule.method.stop_on_validation
-    return not learner.constant or bool(lasts and folds <= MOST_FOLDS_KEPT_WHOLE)
-
-
-def reopen_if_damaged(schedule: Schedule) -> None:
-    """A fold with a damaged file is run again, which gives the same numbers."""
-    paces = [*filter(None, [schedule.calibration]), *schedule.paces]
-    folders = [pace.folder for pace in paces]
-    folders += [pace.folder.part(number) for pace in paces for number in range(len(pace.parts))]
-    for folder in (folder for folder in folders if folder.finished):
-        try:
-            folder.row(), folder.scores(), folder.column("weight")
-            if folder.model_is_damaged():
-                raise SpdrfError(f"{folder.model} is damaged")
-        except SpdrfError:
-            log.warning(f"{folder.path} holds a damaged file, so its fold is trained again")
-            for each in folders:
-                each.reopen()
-            return
+    return not learner.constant or (is_kept(schedule, pace) and folds <= MOST_FOLDS_KEPT_WHOLE)
 
 
 def _refuse_a_dead_net(predictions: Values, labels: Values) -> None:

@@ -8,11 +8,12 @@ import numpy as np
 
 from spdrf.base.files import Json, write_csv
 from spdrf.data import names
-from spdrf.data.faces import Faces
+from spdrf.data.faces import SKIPPED, Faces
+from spdrf.data.people import person_keys
 from spdrf.net import backend
 from spdrf.run.examples import find_examples
 from spdrf.run.experiment import Experiment
-from spdrf.run.outcomes import Outcome
+from spdrf.run.outcomes import CONTROLS, Outcome
 from spdrf.run.run_folder import RunFolder
 
 NUMBERS = ["label", "prediction", "std", "log_likelihood", "low", "high"]
@@ -30,9 +31,9 @@ def write_results(run: RunFolder, experiment: Experiment) -> Json:
     for name, outcome in found.items():
         folds = finished[name]
         rows = [run.outcome(definitions[name], fold).row() for fold in folds]
-        methods[name] = outcome.figures(experiment.people, found.get("drf"))
+        methods[name] = outcome.figures(experiment.sides.people, found)
         methods[name]["calibrated"] = all("calibration" in row for row in rows)
-        if experiment.validation_share:
+        if experiment.validates:
             methods[name]["validation_mae"] = float(np.mean([x["validation_mae"] for x in rows]))
         methods[name]["folds"] = [
             {"fold": fold, "paces": [pace.row() for pace in run.paces(definitions[name], fold)]}
@@ -44,10 +45,12 @@ def write_results(run: RunFolder, experiment: Experiment) -> Json:
         "data": options.data or "synthetic",
         "data_set": names.kind_of(faces.paths),
         "faces": len(faces),
+        "skipped": faces.noted(SKIPPED),
         "test_data": options.test_data,
         **_people_seen(experiment, tested),
         "recipe": options.recipe,
         "weights": experiment.weights_name,
+        "weights_revision": experiment.weights_revision,
         "frozen_layers": experiment.learner.constant,
         "device": "cpu" if options.hardware.gpu is None else f"gpu {options.hardware.gpu}",
         "settings": run.settings(),
@@ -73,40 +76,64 @@ def _predictions(faces: Faces, found: dict[str, Outcome]) -> Iterator[list[objec
 def _splits(experiment: Experiment) -> Iterator[list[object]]:
     """Every face that does not train. Listing the others would grow with folds times faces."""
     faces = experiment.faces
-    for fold in map(experiment.fold, range(len(experiment.held_out))):
+    for fold in map(experiment.fold, range(experiment.fold_count)):
         for row in np.flatnonzero(~fold.training):
             side = "test" if fold.test[row] else "validation" if fold.validation[row] else "unused"
             yield [fold.number, side, faces.paths[row], faces.subjects[row]]
 
 
 def _people_seen(experiment: Experiment, folds: list[int]) -> Json:
-    """How many test images show a person who is in training, where people are known."""
-    if not any(experiment.faces.subjects):
-        return {"seen_in_training": None}
+    """How many test images show a person who is in training. It is None where that is unknown."""
+    known = np.array(person_keys(experiment.faces.subjects)) != ""
+    people = "known" if known.all() else "partly unknown" if known.any() else "unknown"
     seen = tested = 0
     for fold in map(experiment.fold, folds):
         seen += int(np.isin(fold.people[fold.test], fold.people[fold.training]).sum())
         tested += int(fold.test.sum())
-    return {"seen_in_training": {"images": seen, "of": tested}}
+    counted = {"images": seen, "of": tested} if seen or known.all() else None
+    return {"people": people, "seen_in_training": counted}
+
+
+def describe_leaks(results: Json) -> list[str]:
+    seen, lines = results["seen_in_training"], []
+    people = results.get("people", "known" if seen else "unknown")
+    if seen and seen["images"]:
+        lines.append(
+            f"{'At least ' * (people != 'known')}{seen['images']} of the {seen['of']} test images "
+            f"({seen['images'] / seen['of']:.1%}) show a person who is in training, which flatters "
+            "these figures"
+        )
+    if people != "known" and results["data"] != "synthetic":
+        lines.append(
+            f"People are {people}, so it is unknown how many test images show one who is in training"
+        )
+    return lines if any(result["n"] for result in results["methods"].values()) else []
+
+
+def folds_run(results: Json, method: str) -> str:
+    """Empty if the method has run every fold."""
+    done, folds = len(results["methods"][method]["folds"]), results["settings"]["folds"]
+    return f"only {done} of {folds} folds" if done < folds else ""
 
 
 def describe_results(results: Json) -> str:
     lines = [""]
     for method, result in results["methods"].items():
-        parts = []
+        pieces = []
         if result["n"]:
-            parts.append(
+            pieces.append(
                 f"MAE {result['mae']:.3f}  CS(5) {result['cs5']:.1f}%  on {result['n']} test images"
             )
-        if "mae_minus_drf" in result:
-            parts.append(f"{result['mae_minus_drf']:+.3f} against drf")
         if "validation_mae" in result:
-            parts.append(f"validation MAE {result['validation_mae']:.3f}")
-        if parts:
-            lines.append(f"{method:<11}  {'; '.join(parts)}")
-    if (seen := results["seen_in_training"]) and seen["images"]:
-        lines.append(
-            f"{seen['images']} of the {seen['of']} test images ({seen['images'] / seen['of']:.1%}) "
-            "show a person who is in training, which flatters these figures"
+            pieces.append(f"validation MAE {result['validation_mae']:.3f}")
+        if pieces and (some := folds_run(results, method)):
+            pieces[-1] += f" ({some})"
+        pieces += (
+            f"{result[x]:+.3f} against {other}" for other, x in CONTROLS.items() if x in result
         )
-    return "\n".join(lines)
+        if pieces:
+            lines.append(f"{method:<11}  {'; '.join(pieces)}")
+    if results["data"] != "synthetic" and any(folds_run(results, x) for x in results["methods"]):
+        protocol = results["settings"]["protocol"]
+        lines.append(f"Folds differ widely. --protocol {protocol} without --fold runs them all")
+    return "\n".join(lines + describe_leaks(results))

@@ -1,58 +1,85 @@
 """What a run keeps on disk, and where."""
 
 import fcntl
-import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from spdrf.base.errors import SpdrfError
-from spdrf.base.files import (
-    Json,
-    is_intact,
-    locked,
-    remove_scratch,
-    write_text,
-    write_with_checksum,
-)
+from spdrf.base import files
+from spdrf.base.errors import DamagedError, SpdrfError
+from spdrf.base.files import Json, is_intact, locked, remove_scratch, write_text
 from spdrf.data.framing import Framing
-from spdrf.net import backend, methods
+from spdrf.net import backend, methods, nets
 from spdrf.net.backend import Message
-from spdrf.net.pace_pb2 import Method, PaceParameter
-from spdrf.net.recipe import define_method, parse_prototxt
+from spdrf.net.methods import Method, Stage
+from spdrf.net.model_card import ModelCard
+from spdrf.net.prototxt import MethodParameter, parse_prototxt
+from spdrf.net.recipe import read_net
 from spdrf.net.solving import snapshots
-from spdrf.run.pace_folder import PaceFolder
+from spdrf.net.views import Preprocessing, View
+from spdrf.run.pace_folder import PaceFolder, calibration_in, target_in
 
-FORMAT = 2
+FORMAT = 3
 CONSTANT_LAYERS = "frozen.caffemodel"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A folder of today's format, or one that has no run yet. migration.py opens the others."""
+
     path: Path
+    lease: object = field(default=None, compare=False)  # Keeps a temporary `path` in being.
 
     @property
-    def net(self) -> Path:
+    def net_file(self) -> Path:
         """The whole net, with the preprocessing that its models were trained with."""
         return self.path / "net.prototxt"
+
+    def net(self) -> Message:
+        net = read_net(self.net_file) if self.net_file.exists() else None
+        if not (net and nets.layers_of(net, nets.FACE_DATA) and nets.layers_of(net, nets.LOSS)):
+            raise DamagedError(self.net_file)
+        return net
 
     def constant_layers(self) -> Path:
         """What each head.caffemodel lacks."""
         if not is_intact(self.path / CONSTANT_LAYERS):
-            raise SpdrfError(
-                f"{self.path / CONSTANT_LAYERS} is damaged or gone; the run's command restores it"
-            )
+            raise DamagedError(self.path / CONSTANT_LAYERS)
         return self.path / CONSTANT_LAYERS
 
     def keep_constant_layers(self, write: Callable[[Path], None]) -> None:
         with self.writing_summaries():
-            write_with_checksum(self.path / CONSTANT_LAYERS, write)
+            files.write_with_checksum(self.path / CONSTANT_LAYERS, write)
 
     def framing(self) -> Framing | None:
         """None in a run that does not record how its faces were cut."""
         recorded = (self.path / "framing.json").exists()
-        return Framing(**self.read_json("framing.json")) if recorded else None
+        return Framing.of(self.read_json("framing.json")) if recorded else None
+
+    def card(
+        self,
+        method: Method,
+        fold: int,
+        pace: PaceFolder,
+        row: Json,
+        preprocessing: Preprocessing,
+    ) -> ModelCard:
+        """Of the model of that pace, whose row may not be on disk yet."""
+        settings = self.settings()
+        views = tuple(View(**view) for view in settings["views"])
+        return ModelCard(
+            method,
+            fold,
+            settings["face_size"],
+            self.framing(),
+            preprocessing,
+            views if method.average_mirror else views[:1],
+            target_in(row),
+            calibration_in(row),
+            pace.label_range(),
+            settings["labels_are_ages"],
+        )
 
     def seeds(self) -> list[Path]:
         """The runs inside, if this is the folder of a command with several seeds."""
@@ -64,55 +91,63 @@ class RunFolder:
     def pace(self, method: str, fold: int, pace: int) -> PaceFolder:
         return PaceFolder(self.fold(method, fold) / f"pace-{pace:02d}")
 
-    def paces(self, method: Message, fold: int) -> list[PaceFolder]:
-        return [self.pace(method.name, fold, number) for number in methods.pace_numbers(method)]
+    def folder_of(self, stage: Stage, fold: int) -> PaceFolder:
+        return self.pace(stage.method, fold, stage.number)
 
-    def outcome(self, method: Message, fold: int) -> PaceFolder:
-        """The pace that is the method's result, so far."""
-        paces = [pace for pace in self.paces(method, fold) if pace.finished]
+    def paces(self, method: Method, fold: int) -> list[PaceFolder]:
+        return [self.folder_of(stage, fold) for stage in method.stages]
+
+    def outcome(self, method: Method, fold: int) -> PaceFolder:
+        """The pace that is the method's result, on a fold that it has finished."""
+        paces = self.paces(method, fold)
         if method.stop_on_validation:
             return min(paces, key=lambda pace: pace.row()["validation_mae"])
         return paces[-1]
 
-    def methods(self) -> dict[str, Message]:
+    def methods(self) -> dict[str, Method]:
         """Those that the run has begun, the paper's first."""
-        found = {}
-        for name in {fold.parent.name for fold in self.path.glob("*/fold-*[0-9]")}:
-            stored = self.path / name / "method.prototxt"
-            if stored.exists():
-                found[name] = parse_prototxt(stored, Method())
-            elif name in methods.PAPERS:  # Format 1 has only these, and does not store them.
-                pace = parse_prototxt(self.path / "recipe/pace.prototxt", PaceParameter())
-                found[name] = define_method(name, pace)
-        return dict(
-            sorted(found.items(), key=lambda item: (item[0] not in methods.PAPERS, item[0]))
-        )
+        names = {fold.parent.name for fold in self.path.glob("*/fold-*[0-9]")}
+        ordered = sorted(names, key=lambda name: (name not in methods.PAPERS, name))
+        return {name: self._method(name) for name in ordered}
 
-    def finished_folds(self, method: Message) -> list[int]:
+    def _method(self, name: str) -> Method:
+        stored = self.path / name / "method.prototxt"
+        with suppress(SpdrfError):
+            block = parse_prototxt(stored, MethodParameter())
+            if block.name == name and block.HasField("average_mirror"):  # Among the last fields.
+                return Method.of(block)
+        raise DamagedError(stored)
+
+    def finished_folds(self, method: Method) -> list[int]:
         folds = (int(path.name[5:]) for path in self.path.glob(f"{method.name}/fold-*[0-9]"))
-        return sorted(fold for fold in folds if self.paces(method, fold)[-1].finished)
+        return sorted(fold for fold in folds if self.folder_of(method.stages[-1], fold).finished)
 
     def read_json(self, name: str) -> Json:
-        try:
-            return dict(json.loads((self.path / name).read_bytes()))
-        except (OSError, ValueError) as error:
-            raise SpdrfError(f"{self.path} is not a whole run: {name}: {error}") from error
+        return files.read_json(self.path / name)
 
     def write_json(self, name: str, contents: Json) -> None:
-        write_text(self.path / name, json.dumps(contents, indent=2) + "\n")
+        files.write_json(self.path / name, contents)
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "settings.json").is_file()
 
     def settings(self) -> Json:
-        if not (self.path / "settings.json").is_file():
+        if not self.exists:
             hint = "".join(f"; each seed has its own, such as {run}" for run in self.seeds()[:1])
             raise SpdrfError(f"{self.path} is not the folder of a run{hint}")
         settings = self.read_json("settings.json")
-        if settings.get("format") not in range(1, FORMAT + 1):
+        if not {"format", "face_size", "protocol"} <= set(settings):
+            raise SpdrfError(
+                f"{self.path} is not the folder of a run: its settings.json is not ours"
+            )
+        if settings["format"] not in range(1, FORMAT + 1):
             raise SpdrfError(f"{self.path} is not a run that this version of spdrf can read")
         return settings
 
-    def conflict(self, settings: Json, wanted: Sequence[Message]) -> str | None:
+    def conflict(self, settings: Json, wanted: Sequence[Method]) -> str | None:
         """Why a run with these settings and methods may not use this folder."""
-        if not (self.path / "settings.json").exists():
+        if not self.exists:
             taken = self.path.is_file() or any(self.path.glob("[!.]*"))
             return "it holds something else" if taken else None
         changed = self.changes(settings, wanted)
@@ -125,26 +160,27 @@ class RunFolder:
         return None
 
     @contextmanager
-    def claimed(self, settings: Json, wanted: Sequence[Message]) -> Iterator[None]:
-        """Processes with the same settings may share a run, each with its own folds."""
-        if self.path.is_file():
-            raise SpdrfError(f"cannot use {self.path}: it is a file")
+    def claimed(self, settings: Json, facts: Json, wanted: Sequence[Method]) -> Iterator[None]:
+        """Processes with the same settings may share a run, each with its own folds.
+
+        `facts` are recorded beside the settings, but a rerun need not match them.
+        """
         with ExitStack() as held:
             with self.writing_summaries():
                 if conflict := self.conflict(settings, wanted):
-                    raise SpdrfError(
-                        f"cannot use {self.path}: {conflict}. Choose another --out, or remove it"
-                    )
-                stored = self.settings() if (self.path / "settings.json").exists() else {}
+                    raise refusal(self.path, conflict)
+                stored = self.settings() if self.exists else {}
                 if stored and self.changes(settings, wanted):
                     with self._alone(self.path):
                         pass
                 held.enter_context(locked(self.path / ".lock", fcntl.LOCK_SH))
                 # Every process that joins or resumes the run then rounds as this one does.
-                parts = stored.get("parts") or max(backend.thread_count(), 2)
-                self.write_json("settings.json", {"format": FORMAT, "parts": parts} | settings)
+                shards = stored.get("shards") or max(backend.thread_count(), 2)
+                self.write_json(
+                    "settings.json", {"format": FORMAT, "shards": shards} | settings | facts
+                )
                 for method in wanted:
-                    write_text(self.path / method.name / "method.prototxt", str(method))
+                    write_text(self.path / method.name / "method.prototxt", method.to_prototxt())
             yield
 
     @contextmanager
@@ -167,25 +203,33 @@ class RunFolder:
                 raise SpdrfError(f"another process is writing to {folder}") from error
             yield
 
-    def changes(self, settings: Json, wanted: Sequence[Message]) -> dict[str, str]:
+    def changes(self, settings: Json, wanted: Sequence[Method]) -> dict[str, str]:
         """Each change, with the pattern of the method folders that it bears on."""
-        stored, begun = self.settings(), self.methods()
+        stored = self.settings()
         changes = {
-            _change(name, stored.get(name), value): "*"
+            _change(name, stored, value): "*"
             for name, value in settings.items()
             if stored.get(name) != value
         }
-        if changes:
-            return changes
-        return {f"another method {x.name}": x.name for x in wanted if begun.get(x.name, x) != x}
+        for method in [] if changes else wanted:
+            with suppress(DamagedError):  # Then it is written anew.
+                if self._method(method.name) != method:
+                    changes[f"another method {method.name}"] = method.name
+        return changes
 
 
-def _change(name: str, stored: object, wanted: object) -> str:
+def refusal(path: Path, conflict: str) -> SpdrfError:
+    return SpdrfError(f"cannot use {path}: {conflict}. Choose another --out")
+
+
+def _change(name: str, stored: Json, wanted: object) -> str:
+    revision = stored.get("weights_revision")
     digests = {
         "data": "other data",
-        "weights": "other weights",
+        "splits": "other splits",
+        "weights": "other weights" + (f" (hf:REPO@{revision})" if revision else ""),
         "net": "another net, engine or precision",
         "solver": "another solver",
         "pace": "another pace.prototxt",
     }
-    return digests.get(name, f"{name} {stored or 0}, not {wanted or 0}")
+    return digests.get(name, f"{name} {stored.get(name) or 0}, not {wanted or 0}")

@@ -1,14 +1,12 @@
-"""Lays out the solver runs of one method on one fold."""
+"""The solver runs of one method on one fold: its stages, with their steps and folders."""
 
 from dataclasses import dataclass, replace
 
-from spdrf.net import methods
-from spdrf.net.backend import Message
+from spdrf.net.methods import Method, Stage
 from spdrf.net.recipe import Recipe
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, splits
-from spdrf.stats.selection import pace_shares
 from spdrf.stats.splits import Fold, Mask
 
 # Beside the paces' numbers, the purposes for which a fold gives seeds.
@@ -27,63 +25,72 @@ class Pace:
     parts: tuple[Mask, ...] = ()
 
     @property
+    def part_folders(self) -> list[PaceFolder]:
+        return [self.folder.part(number) for number in range(len(self.parts))]
+
+    @property
     def solver_runs_left(self) -> int:
         if self.folder.finished:
             return 0
-        parts = [self.folder.part(number) for number in range(len(self.parts))]
-        return sum(not folder.finished for folder in parts or [self.folder])
+        return sum(not folder.finished for folder in self.part_folders or [self.folder])
 
 
 @dataclass(frozen=True)
 class Schedule:
-    method: Message
+    method: Method
     fold: Fold
     paces: list[Pace]
+    pretraining: PaceFolder | None
     calibration: Pace | None  # Pre-training again, without some people.
 
     @property
-    def work(self) -> list[Pace]:
+    def own(self) -> list[Pace]:
         """In order. A method that borrows its pre-training borrows the calibration too."""
-        owns = methods.pretrainer(self.method) == self.method.name
-        wanted = owns and not self.paces[-1].folder.finished
-        return [self.calibration, *self.paces] if self.calibration and wanted else self.paces
+        owns = self.method.pretrainer == self.method.name
+        return [self.calibration, *self.paces] if self.calibration and owns else self.paces
+
+    @property
+    def work(self) -> list[Pace]:
+        return self.paces if self.paces[-1].folder.finished else self.own
 
     @property
     def steps_left(self) -> int:
         return sum(pace.steps * pace.solver_runs_left for pace in self.work)
 
 
-def plan(recipe: Recipe, run: RunFolder, method: Message, fold: Fold) -> Schedule:
+def plan(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> Schedule:
     settings, usual = recipe.pace, recipe.solver.max_iter
-    suited = settings.steps_suit_faces
+    suited, full = settings.steps_suit_faces, settings.pretrain_steps or usual
     growth = max(int(fold.training.sum()) / suited, 1) if suited else 1
+    steps = {
+        "full": full,
+        "round": full * method.crossfit_step_share,
+        "pace": usual,
+        "last pace": settings.last_pace_steps or usual,
+    }
 
-    def pace(number: int, steps: float, owner: str = method.name) -> Pace:
-        return Pace(number, max(round(growth * steps), 1), run.pace(owner, fold.number, number))
-
-    full = settings.pretrain_steps or usual
-    if method.selection == method.CROSSFIT:
-        paces: list[Pace] = []
-        *rounds, last = methods.pace_numbers(method)
-        for number in rounds:
-            seed = fold.seed_of(CROSSFIT, number)
+    def pace_of(stage: Stage) -> Pace:
+        before = run.folder_of(stage.after, fold.number) if stage.after else None
+        parts = []
+        if stage.kind == "round":
+            seed = fold.seed_of(CROSSFIT, stage.number)
             parts = splits.parts_by_person(fold.people, fold.training, method.crossfit_parts, seed)
-            paces.append(replace(pace(number, full * method.crossfit_step_share), parts=(*parts,)))
-        paces.append(pace(last, full))
-        paces[1:] = [replace(x, ranked_by=paces[i].folder) for i, x in enumerate(paces[1:])]
-        return Schedule(method, fold, paces, None)
-
-    paces = [pace(0, full, methods.pretrainer(method))]
-    calibration = _calibration(paces[0], fold, settings.calibration_share)
-    shares = pace_shares(method.first_share, method.share_step) if methods.is_ranked(method) else []
-    for number, share in enumerate(shares, 1):
-        previous, restarts = paces[-1].folder, method.restart and number == 1
-        steps = full if restarts else (number == len(shares) and settings.last_pace_steps) or usual
-        continues = None if restarts else previous
-        paces.append(
-            replace(pace(number, steps), share=share, ranked_by=previous, continues=continues)
+        return Pace(
+            stage.number,
+            max(round(growth * steps[stage.kind]), 1),
+            run.folder_of(stage, fold.number),
+            stage.share,
+            ranked_by=before,
+            continues=None if stage.kind in ("full", "round") else before,
+            parts=tuple(parts),
         )
-    return Schedule(method, fold, paces[methods.pace_numbers(method).start :], calibration)
+
+    paces, first = list(map(pace_of, method.stages)), method.stages[0]
+    if first.kind == "round":
+        return Schedule(method, fold, paces, None, None)
+    pretraining = pace_of(first.after or first)
+    calibration = _calibration(pretraining, fold, settings.calibration_share)
+    return Schedule(method, fold, paces, pretraining.folder, calibration)
 
 
 def _calibration(pretraining: Pace, fold: Fold, share: float) -> Pace | None:

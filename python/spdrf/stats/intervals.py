@@ -1,5 +1,6 @@
 """90% intervals, calibrated on people that a model never saw (split conformal prediction)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -14,14 +15,22 @@ FEWEST_FACES = 20
 
 @dataclass(frozen=True)
 class Calibration:
-    """An interval's half-width is `base + slope * prediction`, but no less than `least`."""
+    """An interval's half-width is `base + slope * prediction`, but no less than `least`.
+
+    Past each of the `knots`, the slope changes by that knot's value in `bends`.
+    """
 
     base: float
     slope: float
     least: float
+    knots: Sequence[float] = ()
+    bends: Sequence[float] = ()
 
     def half_width(self, predictions: Values) -> Values:
-        return np.maximum(self.base + self.slope * predictions, self.least)
+        width = self.base + self.slope * predictions
+        for knot, bend in zip(self.knots, self.bends, strict=True):
+            width = width + bend * np.maximum(predictions - knot, 0)
+        return np.maximum(width, self.least)
 
 
 def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibration:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from spdrf.stats.scores import Values
 
 RESAMPLINGS = 1000
+# With fewer, a bootstrap's intervals are far too narrow.
+FEWEST_PEOPLE = 20
 # Beyond this many people the bootstrap draws blocks of them, which has the same spread.
 MOST_BLOCKS = 4096
 MOST_AGE_GROUPS = 12
@@ -28,7 +30,7 @@ def cumulative_score(errors: Values, level: float) -> float:
 def bootstrap(values: Values, people: NDArray[np.int64]) -> list[float] | None:
     """A 95% interval of the mean, drawing whole people, whose errors go together."""
     distinct, person = np.unique(people, return_inverse=True)
-    if len(distinct) < 2:
+    if len(distinct) < FEWEST_PEOPLE:
         return None
     random = np.random.default_rng(0)
     block = random.permutation(len(distinct))[person] % MOST_BLOCKS

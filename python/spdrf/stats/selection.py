@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 from spdrf.base.errors import SpdrfError
 from spdrf.stats.scores import Values
 
+# For ages, frequencies are smoothed over about two years each way.
+BALANCE_BINS, BALANCE_SMOOTHING = 100, 3
+FEWEST_REPEATS, MOST_REPEATS = 2, 40
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -16,13 +20,17 @@ class Selection:
     capped: NDArray[np.bool_]
     # The last sample selected has merit + threshold = 0. This is the paper's lambda.
     threshold: float = math.inf
-    epsilon: float = 0.0
+    log_epsilon: float = -math.inf  # As a logarithm, since densities can underflow.
     repeats: NDArray[np.int64] | None = None
     wrong_share: float | None = None  # Of the labels, where the method estimates it.
 
     @staticmethod
     def of(chosen: NDArray[np.bool_]) -> "Selection":
         return Selection(chosen.astype(np.float32), np.zeros_like(chosen))
+
+    @property
+    def epsilon(self) -> float:
+        return math.exp(self.log_epsilon)
 
     @property
     def selected(self) -> NDArray[np.bool_]:
@@ -34,23 +42,18 @@ def pace_shares(first: float, step: float) -> list[float]:
     return [round(first + pace * step, 9) for pace in range(later_paces)] + [1.0]
 
 
-def epsilon_for_share(log_likelihood: Values, share: float) -> float:
-    """The density that caps the least likely `share` of the samples."""
-    count = min(round(share * len(log_likelihood)), len(log_likelihood) - 1)
-    if count == 0:
-        return 0.0
+def log_epsilon_for_share(log_likelihood: Values, share: float) -> float:
+    """The logarithm of the density that caps the least likely `share` of the samples."""
     ordered = np.sort(log_likelihood).astype(np.float64)
-    # Samples that tie with the first one kept are kept too.
-    below = ordered[ordered < ordered[count]]
-    if not len(below):
-        return 0.0
-    return max(math.exp((below[-1] + ordered[count]) / 2), np.finfo(np.float64).tiny.item())
+    first_kept = ordered[min(round(share * len(ordered)), len(ordered) - 1)]
+    below = ordered[ordered < first_kept]  # Samples that tie with that one are kept too.
+    return float(below[-1] + first_kept) / 2 if len(below) else -math.inf
 
 
 def select(
     log_likelihood: Values,
     share: float,
-    epsilon: float,
+    log_epsilon: float,
     merit: Values | None = None,
     staying: NDArray[np.bool_] | None = None,
     soft_share: float = 0.0,
@@ -61,19 +64,17 @@ def select(
     last `soft_share` of them fall towards 0.
     """
     scores = (log_likelihood if merit is None else merit).astype(np.float64)
-    capped = np.zeros(len(scores), bool)
-    if epsilon > 0:
-        capped = log_likelihood.astype(np.float64) <= math.log(epsilon)
+    capped = log_likelihood.astype(np.float64) <= log_epsilon
     if capped.all():
         raise SpdrfError(
-            f"epsilon {epsilon:g} caps every training sample: the highest likelihood is "
+            f"epsilon {math.exp(log_epsilon):g} caps every training sample: the highest likelihood is "
             f"{math.exp(log_likelihood.max()):g}. Lower it in pace.prototxt, or use capped_share"
         )
     count = min(max(round(share * len(scores)), 1), int((~capped).sum()))
     best = np.lexsort((-scores, capped if staying is None else ~staying, capped))[:count]
     weight = np.zeros(len(scores), np.float32)
     weight[best] = np.minimum(np.arange(count, 0, -1) / (round(soft_share * count) + 1), 1)
-    return Selection(weight, capped, float(-scores[best[-1]]), epsilon)
+    return Selection(weight, capped, float(-scores[best[-1]]), log_epsilon)
 
 
 def with_repeats(selection: Selection, entropy: Values, share: float) -> Selection:
@@ -82,3 +83,15 @@ def with_repeats(selection: Selection, entropy: Values, share: float) -> Selecti
     repeats = np.ones(len(entropy), np.int64)
     repeats[rows[np.argsort(-entropy[rows], kind="stable")[: round(share * len(rows))]]] = 2
     return replace(selection, repeats=repeats)
+
+
+def balanced(selection: Selection, labels: Values, power: float) -> Selection:
+    """Draw each sample as often as its label's frequency to the power of minus `power`."""
+    bins = np.rint((labels - labels.min()) / (np.ptp(labels) or 1) * BALANCE_BINS).astype(int)
+    apart = np.subtract.outer(*[np.arange(BALANCE_BINS + 1)] * 2) / BALANCE_SMOOTHING
+    frequency = np.exp(-(apart**2) / 2) @ np.bincount(bins, selection.weight, BALANCE_BINS + 1)
+    rarity = (frequency.max() / np.maximum(frequency[bins], 1e-9)) ** power
+    repeats = np.rint(np.minimum(FEWEST_REPEATS * rarity, MOST_REPEATS)).astype(np.int64)
+    return replace(
+        selection, repeats=repeats * (1 if selection.repeats is None else selection.repeats)
+    )

@@ -1,6 +1,6 @@
 """Seeded training and test sides, and label noise."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from spdrf.base.errors import SpdrfError
 
-PROTOCOLS = ("lopo", "random", "subject", "none")
-DEFAULT_FOLDS = 5
+PROTOCOLS = ("lopo", "random", "subject", "given", "none")
+# What a label file's split can say of a face. A fold's name follows the last.
+TRAIN, VALIDATION, TEST, FOLD = "train", "validation", "test", "fold "
+DEFAULT_FOLDS, MOST_FOLDS = 5, 1000
 RANDOM_TEST_SHARE = 0.2
 
 
@@ -32,28 +34,41 @@ class Fold:
         return int(np.random.default_rng([self.seed, *purpose]).integers(2**31))
 
 
-def make_fold(
-    number: int,
-    test_rows: NDArray[np.int64],
-    labels: NDArray[np.float64],
-    people: NDArray[np.int64],
-    copies: NDArray[np.int64],
-    seed: int,
-    label_noise: float,
-    validation_share: float,
-) -> Fold:
-    """`copies` is equal for copies of one photograph. Those of a test face never train."""
-    test = np.zeros(len(labels), bool)
-    test[test_rows] = True
-    others = ~np.isin(copies, copies[test])
-    if not others.any():
-        raise SpdrfError("every training photograph is also a test photograph")
-    fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
-    noisy = with_label_noise(labels, others, label_noise, fold_seed)
-    validation = some_people(people, others, validation_share, fold_seed + 1)
-    return Fold(
-        number, others & ~validation, validation, test, noisy, noisy != labels, people, fold_seed
-    )
+@dataclass(frozen=True)
+class Sides:
+    """Who is tested in each fold, and what else is settled before any fold is made."""
+
+    held_out: list[NDArray[np.int64]]
+    people: NDArray[np.int64]
+    copies: NDArray[np.int64]  # Equal for copies of one photograph.
+    validation: Mask  # As a label file gives it.
+    unused: Mask
+
+    def fold(
+        self,
+        number: int,
+        labels: NDArray[np.float64],
+        seed: int,
+        label_noise: float,
+        validation_share: float,
+    ) -> Fold:
+        """No copy of a test face trains or validates, and no copy of a validation face trains."""
+        test = np.zeros(len(labels), bool)
+        test[self.held_out[number]] = True
+        others = ~self.unused & ~np.isin(self.copies, self.copies[test])
+        given = self.validation & others
+        others &= given | ~np.isin(self.copies, self.copies[given])
+        if not (others & ~given).any():
+            raise SpdrfError("no photograph is left to train on: each is, or copies, a test one")
+        fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
+        noisy = with_label_noise(labels, others, label_noise, fold_seed)
+        validation = given | some_people(
+            self.people, others & ~given, validation_share, fold_seed + 1
+        )
+        training = others & ~validation
+        return Fold(
+            number, training, validation, test, noisy, noisy != labels, self.people, fold_seed
+        )
 
 
 def some_people(people: NDArray[np.int64], among: Mask, share: float, seed: int) -> Mask:
@@ -73,10 +88,12 @@ def parts_by_person(people: NDArray[np.int64], among: Mask, parts: int, seed: in
     return [among & np.isin(people, present[part::parts]) for part in range(parts)]
 
 
-def linked_groups(*keys: Sequence[str]) -> NDArray[np.int64]:
+def linked_groups(
+    *keys: Sequence[Hashable], pairs: Iterable[Sequence[int]] = ()
+) -> NDArray[np.int64]:
     """Number the samples so that any two that share a key, even through others, are equal.
 
-    An empty key links nothing.
+    An empty key links nothing. Each of `pairs` links two samples too.
     """
     parent = list(range(len(keys[0])))
 
@@ -86,23 +103,49 @@ def linked_groups(*keys: Sequence[str]) -> NDArray[np.int64]:
             sample = parent[sample]
         return sample
 
+    def link(first: int, second: int) -> None:
+        if first != second:
+            low, high = sorted((root(first), root(second)))
+            parent[high] = low
+
     for column in keys:
-        first_with: dict[str, int] = {}
+        first_with: dict[Hashable, int] = {}
         for sample, key in enumerate(column):
-            if key:
-                low, high = sorted((root(first_with.setdefault(key, sample)), root(sample)))
-                parent[high] = low
+            if key != "":
+                link(first_with.setdefault(key, sample), sample)
+    for pair in pairs:
+        link(*pair)
     return np.unique([root(sample) for sample in range(len(parent))], return_inverse=True)[1]
 
 
-def held_out_rows(
-    protocol: str, folds: int | None, subjects: Sequence[str], photos: Sequence[str], seed: int
-) -> list[NDArray[np.int64]]:
-    """Each fold's test rows; all others train. Copies of a photograph always stay together."""
+def check_protocol(protocol: str, folds: int | None) -> None:
     if protocol not in PROTOCOLS:
         raise SpdrfError(f"protocol must be one of {', '.join(PROTOCOLS)}, not '{protocol}'")
-    if folds is not None and protocol in ("lopo", "none"):
+    if folds is not None and protocol in ("lopo", "given", "none"):
         raise SpdrfError(f"protocol {protocol} takes no number of folds")
+    if (folds or 0) > MOST_FOLDS:
+        raise SpdrfError(f"{folds} folds are over the limit of {MOST_FOLDS}")
+
+
+def given_rows(splits: Sequence[str]) -> list[NDArray[np.int64]]:
+    """Each fold's test rows, as a label file gives them."""
+    if not all(splits):
+        raise SpdrfError(
+            "protocol given needs a label file with a split or fold column (--columns split=NAME "
+            "names it), or --test-data"
+        )
+    marks, names = np.array(splits), sorted(set(splits), key=lambda name: (len(name), name))
+    folds = [name for name in names if name.startswith(FOLD)]
+    if len(folds) > MOST_FOLDS:
+        raise SpdrfError(f"{len(folds)} folds are over the limit of {MOST_FOLDS}")
+    return [np.flatnonzero(marks == name) for name in folds or [TEST]]
+
+
+def held_out_rows(
+    protocol: str, folds: int | None, subjects: Sequence[str], photos: Sequence[Hashable], seed: int
+) -> list[NDArray[np.int64]]:
+    """Each fold's test rows; all others train. Copies of a photograph always stay together."""
+    check_protocol(protocol, folds)
     if protocol == "none":
         return [np.empty(0, np.int64)]
     if protocol == "lopo" and not all(subjects):

@@ -4,6 +4,7 @@ A label is right, and then its root is the prediction's plus Laplace noise; or i
 then it lies anywhere in the labels' range. EM fits the noise's width and the share of wrong ones.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,8 @@ class WrongLabels:
         capped = right < min(LEAST_WEIGHT, right.max())
         odds = LEAST_WEIGHT / (1 - LEAST_WEIGHT) * self.share / (1 - self.share)
         weight = np.where(capped, 0, right)
-        return Selection(weight, capped, epsilon=odds * self.density, wrong_share=self.share)
+        log_epsilon = math.log(odds * self.density) if self.density else -math.inf
+        return Selection(weight, capped, log_epsilon=log_epsilon, wrong_share=self.share)
 
 
 def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:

@@ -14,10 +14,11 @@ from PIL import Image
 
 from spdrf import SpdrfError, prepare
 from spdrf.data import images
-from spdrf.data.detection import find_faces
+from spdrf.data.detection import find_upright_faces
+from spdrf.data.face_store import load_faces
 from spdrf.data.framing import EYE_TARGETS
-from spdrf.data.preparation import faces_of_size
 from spdrf.data.sources import find_photos
+from spdrf.stats.splits import linked_groups
 
 
 def test_bad_lines_are_listed_at_once_or_skipped_and_recorded(spdrf):
@@ -29,7 +30,7 @@ def test_bad_lines_are_listed_at_once_or_skipped_and_recorded(spdrf):
     listed = spdrf(*command, fails=True).splitlines()[1:]
     assert [line.split(":")[0].strip() for line in listed] == [f"line {n}" for n in range(2, 7)]
     assert "Skipped: 6" in spdrf(*command, "--skip-bad")
-    assert len(faces_of_size(Path("faces.h5"), None)) == 1
+    assert len(load_faces(Path("faces.h5"), None)) == 1
     assert rows_of("faces.h5.notes.csv")[-1]["what"].startswith("cut.png: cut short")
 
 
@@ -95,7 +96,7 @@ def test_a_cut_jpeg_is_named_and_the_old_output_survives():
     Path("a.jpg").write_bytes(Path("a.jpg").read_bytes()[:9000])
     with pytest.raises(SpdrfError, match=r"a\.jpg"):
         prepare("list.txt", "faces.h5")
-    assert faces_of_size(Path("faces.h5"), None).digest == before
+    assert load_faces(Path("faces.h5"), None).digest == before
     with pytest.raises(SpdrfError, match="not replaced"):
         prepare("list.txt", "list.txt")
 
@@ -104,15 +105,15 @@ def test_the_cache_follows_contents_and_size():
     Path("list.txt").write_text("a.png 3\n")
     for seed in (1, 2):
         pixels = picture("a.png", seed, size=(16, 16))
-        faces = faces_of_size(Path("list.txt"), 16)
+        faces = load_faces(Path("list.txt"), 16)
         assert np.array_equal(next(faces.images()), pixels)
-    assert next(faces_of_size(faces.file, 8).images()).shape == (8, 8, 3)
+    assert next(load_faces(faces.file, 8).images()).shape == (8, 8, 3)
 
 
 def test_fgnet(data, spdrf):
     output = spdrf("prepare", data / "fgnet", "--out", "faces.h5", "--size", 32)
     assert "1002 faces of FG-NET" in output and "People: 82\nAges: 0 to 69" in output
-    faces = faces_of_size(Path("faces.h5"), None)
+    faces = load_faces(Path("faces.h5"), None)
     assert faces.labels[faces.paths.index("images/001A43a.JPG")] == 43
     assert all(photo.landmarks for photo in find_photos(data / "fgnet/images").photos)
     assert cv2.imread("faces.h5.sheet.jpg").shape == (8 * 96, 12 * 96, 3)
@@ -133,7 +134,7 @@ def test_the_detector_finds_fgnets_eyes(data):
     source, errors = find_photos(data / "fgnet"), []
     for photo in source.photos[::5]:
         eyes = images.read_eyes(source.files.read(photo.landmarks), "")
-        for face in find_faces(images.decode(source.files.read(photo.name)))[:1]:
+        for face in find_upright_faces(images.decode(source.files.read(photo.name)))[1][:1]:
             errors.append(
                 np.linalg.norm(face.eyes - eyes, axis=1).max() / np.hypot(*np.diff(eyes.T))
             )
@@ -148,14 +149,18 @@ def test_without_landmarks_faces_are_detected_and_misses_are_kept_and_listed(spd
     output = spdrf("prepare", some_of_fgnet, "--out", "faces.h5", "--size", 32)
     assert "detected and aligned" in output
     assert "No face found, so kept whole: 1\n  images/099A20.JPG" in output
-    *detected, _ = faces_of_size(Path("faces.h5"), None).images()
+    *detected, _ = load_faces(Path("faces.h5"), None).images()
     assert np.abs(np.array(detected, int) - list(by_points.images())).mean() < 12
 
 
 def test_utkfaces_crops_pass_through_and_its_copies_are_reported(data, spdrf):
     output = spdrf("prepare", data / "utkface", "--out", "faces.h5", "--size", 8)
     assert "7960 faces of UTKFace" in output and "taken as cropped already" in output
-    assert "140 groups of identical photographs, 83 with conflicting ages" in output
-    faces = faces_of_size(Path("faces.h5"), None)
+    faces = load_faces(Path("faces.h5"), None)
+    identical = linked_groups(faces.photos)
+    assert (np.bincount(identical) > 1).sum() == 140
+    assert len(set(zip(identical, faces.copies, strict=True))) == identical.max() + 1
+    groups = (np.bincount(faces.copies) > 1).sum()
+    assert 200 < groups < 230 and f"{groups} groups of copies" in output
     whole = images.resize(cv2.imread(str(data / "utkface" / faces.paths[0])), 8)
     assert np.array_equal(next(faces.images()), whole)

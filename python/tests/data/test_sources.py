@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from spdrf import SpdrfError
 from spdrf.data.label_files import read_labels
-from spdrf.data.sources import find_photos
+from spdrf.data.sources import Reading, find_photos
 
 NAMED = {
     "FG-NET": {"images/001A02.JPG": (2, "001"), "images/001A43a.JPG": (43, "001")},
@@ -26,12 +26,12 @@ NAMED = {
     },
     "CACD": {"54_First_Last_0006.jpg": (54, "First_Last"), "30_50_Zoë_0001.jpg": (30, "50_Zoë")},
     "AFAD": {"23/111/5-0.jpg": (23, "5"), "AFAD-Full/40/112/638660-1.jpg": (40, "638660")},
-    "All-Age-Faces": {"00042A07.jpg": (7, "00042"), "aligned/00042A07.jpg": (7, "00042")},
+    "All-Age-Faces": {"00042A07.jpg": (7, ""), "aligned/00042A07.jpg": (7, "")},
 }
 
 
-def found(path):
-    source = find_photos(Path(path))
+def found(path, images=None, columns=None):
+    source = find_photos(Path(path), Reading.of(images, columns, False))
     assert not source.problems
     return {photo.name: (photo.label, photo.subject) for photo in source.photos}
 
@@ -73,12 +73,6 @@ def test_a_folder_or_zip_with_its_own_table():
         found(archive)
 
 
-def test_a_table_outranks_names_that_only_look_like_a_data_sets():
-    picture("set/21_anna_0001.jpg")
-    Path("set/labels.csv").write_text("file,age\n21_anna_0001.jpg,34\n")
-    assert found("set")["21_anna_0001.jpg"][0] == 34
-
-
 def test_linked_folders_are_followed_once():
     picture("elsewhere/001A02.JPG")
     Path("set").mkdir()
@@ -100,7 +94,9 @@ def test_lists_as_people_save_them(ages, gap, end, start):
         picture(f"set/{name}")
     lines = (f"{name}{gap}{age}{end}" for name, age in zip(names, ages, strict=True))
     Path("set/list.txt").write_bytes((start + "".join(lines)).encode())
-    assert found("set/list.txt") == {x: (age, "") for x, age in zip(names, ages, strict=True)}
+    assert found("set/list.txt", columns="label=2") == {
+        x: (age, "") for x, age in zip(names, ages, strict=True)
+    }
 
 
 @given(
@@ -156,7 +152,7 @@ def test_ambiguous_cells_are_named(text, words):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (b"picture,years\na.jpg,3\n", "needs a row of headings"),
+        (b"picture,height\na.jpg,3\n", "no column that is plainly the age"),
         (b"path,age,Age\na.jpg,3,4\n", "two columns named 'age'"),
         ("path,age\né.jpg,3\n".encode("cp1252"), "save it as CSV UTF-8"),
     ],

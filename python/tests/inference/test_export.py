@@ -1,8 +1,5 @@
-import numpy as np
-import onnx
-import onnxruntime
 import pytest
-from conftest import append, edit
+from conftest import append, assert_exports_agree, edit
 
 from spdrf import Model, train
 
@@ -31,26 +28,12 @@ ZOO = [
 ]
 
 
-def assert_onnx_agrees(model, data):
-    model.export("model.onnx")
-    onnx.checker.check_model("model.onnx", full_check=True)
-    assert {node.domain for node in onnx.load("model.onnx").graph.node} == {""}
-    faces = np.array(list(model.faces(data).images()))
-    session = onnxruntime.InferenceSession("model.onnx")
-    scores = model.score(data)
-    expected = scores.age, *model.interval(scores)
-    assert scores.age.std() > 0.02
-    for count in (1, len(faces)):
-        outputs = session.run(["age", "low", "high"], {"face": faces[:count]})
-        assert np.abs(np.array(outputs) - np.array(expected)[:, :count]).max() < 0.01
-
-
 @pytest.mark.parametrize("method", ["drf", "drf-median", "l1"])
 def test_each_kind_of_model(recipe, faces, method):
     edit(recipe / "solver.prototxt", "max_iter: 6", "max_iter: 60")
     train(faces.file, recipe, "run", methods=method, protocol="none", quiet=True)
-    assert Model("run").calibration
-    assert_onnx_agrees(Model("run"), faces.file)
+    assert Model("run").card.calibration
+    assert_exports_agree(Model("run"), faces.file)
 
 
 def test_other_layers_and_uncalibrated_intervals(recipe, faces):
@@ -67,8 +50,8 @@ def test_other_layers_and_uncalibrated_intervals(recipe, faces):
     append(recipe / "pace.prototxt", "calibration_share: 0")
     train(faces.file, recipe, "run", methods="drf,drf-median", quiet=True)
     for method in ("drf", "drf-median"):
-        assert not Model("run", method).calibration
-        assert_onnx_agrees(Model("run", method), faces.file)
+        assert not Model("run", method).card.calibration
+        assert_exports_agree(Model("run", method), faces.file)
 
 
 def test_a_layer_that_cannot_be_exported_is_named(spdrf, recipe, faces):

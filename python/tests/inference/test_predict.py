@@ -6,9 +6,12 @@ import cv2
 import numpy as np
 import pytest
 from conftest import picture, predictions, rows_of
+from PIL import Image
 
 import spdrf as api
 from spdrf import Model, SpdrfError, prepare, train
+from spdrf.data import images
+from spdrf.data.face_store import load_faces
 from spdrf.inference import prediction
 
 
@@ -114,3 +117,85 @@ def test_the_drawn_density_is_the_models(recipe, faces, method):
     assert density.sum() / 10 == pytest.approx(1, abs=0.03)
     at_label = np.interp(faces.labels[0], grid, density)
     assert at_label == pytest.approx(np.exp(scores.log_likelihood[0]), rel=1e-3)
+
+
+def test_pixel_size_decides_nothing(recipe, crops):
+    train(crops, recipe, "run", methods="drf", quiet=True)
+    model, files = Model("run"), sorted(crops.iterdir())
+    first, second = (cv2.imread(str(files[row]))[..., ::-1] for row in (40, 90))
+    loose = cv2.copyMakeBorder(first, 150, 150, 150, 150, cv2.BORDER_REPLICATE)
+    two = cv2.copyMakeBorder(np.hstack([first, second]), 130, 130, 30, 30, cv2.BORDER_CONSTANT)
+    for side in (200, 201):
+        blank, one, *both = api.predict(
+            model, [images.resize(x, side) for x in (loose * 0, loose, two)]
+        )
+        assert (blank.note, len(both)) == ("no face found", 2)
+        assert one.right - one.left < 110
+
+
+def test_scenes_among_crops_are_cut_like_them(crops):
+    names = [file.name for file in sorted(crops.iterdir())]
+    before = np.array(list(prepare(crops, "before.h5", size=32).images()), int)
+    for name in names[::9]:
+        scene = cv2.copyMakeBorder(
+            cv2.imread(f"crops/{name}"), 90, 200, 250, 60, cv2.BORDER_REPLICATE
+        )
+        cv2.imwrite(f"crops/{name}", scene)
+    after = np.array(list(prepare(crops, "after.h5", size=32).images()))
+    assert np.median(np.abs(after - before).mean((1, 2, 3))[::9]) < 15
+    assert np.array_equal(after, list(load_faces(crops, 32).images()))
+
+
+@pytest.mark.parametrize("kind", ["some_of_fgnet", "crops"])
+def test_a_turned_photograph_gets_the_upright_answer(recipe, request, kind):
+    source = request.getfixturevalue(kind)
+    train(source, recipe, "run", methods="drf", protocol="none", quiet=True)
+    photos = [cv2.imread(str(x)) for x in sorted(source.rglob("*.[jJ]*"))[:40:2]]
+    model = Model("run")
+    upright = api.predict(model, photos, channels="BGR")
+    for turns in (1, 2, 3):
+        found = {
+            x.path: x
+            for x in api.predict(model, [np.rot90(x, turns) for x in photos], channels="BGR")
+            if x.face == 0
+        }
+        same = [x for x in upright if x.path in found and abs(found[x.path].age - x.age) < 1e-3]
+        assert len(same) >= 0.9 * len(photos)
+        photo, face = photos[int(same[0].path[7:-1])], found[same[0].path]
+        inside = np.zeros(photo.shape[:2], bool)
+        inside[max(same[0].top, 0) : same[0].bottom, max(same[0].left, 0) : same[0].right] = True
+        assert (
+            np.rot90(inside, turns)[
+                max(face.top, 0) : face.bottom, max(face.left, 0) : face.right
+            ].mean()
+            > 0.97
+        )
+
+
+def test_arrays_pil_images_and_bytes_get_ages_and_the_training_range(spdrf, recipe, faces):
+    train(faces.file, recipe, "run", methods="drf", protocol="none", quiet=True)
+    rgb, model = picture("a.png")[..., ::-1], Model("run")
+    [expected] = api.predict(model, "a.png")
+    forms = rgb, rgb / 255, rgb[None], Image.open("a.png"), Path("a.png").read_bytes()
+    for form in (*forms, list(forms)):
+        assert {round(face.age, 3) for face in api.predict(model, form)} == {round(expected.age, 3)}
+    assert "height x width x 3" in api.predict(model, rgb.transpose(2, 0, 1))[0].note
+    with pytest.raises(SpdrfError, match="not <class 'int'>"):
+        api.predict(model, 3)
+    assert (expected.trained_from, expected.trained_to) == (faces.labels.min(), faces.labels.max())
+    assert f"trained on ages {faces.labels.min():g} to 75" in spdrf("predict", "run", "a.png")
+
+
+def test_every_format_in_a_folder_is_read_or_counted(spdrf, recipe, faces, data):
+    train(faces.file, recipe, "run", methods="drf", quiet=True)
+    Path("in").mkdir()
+    drawn = Image.fromarray(next(faces.images()))
+    for ending in ("avif", "gif", "mpo"):
+        drawn.save(f"in/a.{ending}")
+    shutil.copy(data / "cases/heic-photo/drawn.heic", "in/a.HEIC")
+    Path("in/a.jxl").touch()
+    output = spdrf("predict", "run", "in")
+    assert (
+        output.count("face 0:") == 4
+        and "passed over, as they are not images that we read: 1 .jxl" in output
+    )

@@ -9,9 +9,9 @@ from spdrf.data import images
 from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend, nets
 from spdrf.net.backend import proto
-from spdrf.net.pretrained import load_into, read_pretrained
 from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
+from spdrf.run.starting_weights import read_starting_weights
 
 REFERENCE = Hardware(engine="caffe")
 # With the tolerance of a whole net's output, in relative norm.
@@ -81,7 +81,7 @@ def test_vgg16_gradients_in_bf16(gpu):
     gradients = {name: blobs[0].diff.copy() for name, blobs in ours.params.items()}
 
     reference = Stepper(definition, False, REFERENCE).net
-    load_into(reference, weights)
+    backend.set_parameters(reference, weights)
     reference.clear_param_diffs()
     for name in definition.layer[0].top:
         reference.blobs[name].data[...] = seen[name]
@@ -161,9 +161,11 @@ def test_arrays_that_a_user_holds_stay_live():
 
 def test_each_layer_of_real_vgg16_agrees(data):
     """One layer at a time, on what Caffe fed it: across ReLUs, a flipped sign is not an error."""
-    pretrained = read_pretrained("hf:timm/vgg16.tv_in1k")
+    pretrained = read_starting_weights("hf:timm/vgg16.tv_in1k")
     face = images.resize(images.decode((data / "fgnet/images/001A22.JPG").read_bytes()), 224)
-    values = ((face - pretrained.mean) * pretrained.scale).transpose(2, 0, 1)[None]
+    values = ((face - pretrained.preprocessing.mean) * pretrained.preprocessing.scale).transpose(
+        2, 0, 1
+    )[None]
     recipe = load_recipe("vgg_face").net
     for layer in nets.layers_of(recipe, "Convolution", "Pooling", "InnerProduct")[:-1]:
         text = f"""layer {{ name: "in" type: "Input" top: "{layer.bottom[0]}"
@@ -171,7 +173,7 @@ def test_each_layer_of_real_vgg16_agrees(data):
         results = []
         for engine in ("FAST", "CAFFE"):
             net = make_net(text, engine)
-            load_into(net, pretrained.layers)
+            backend.set_parameters(net, pretrained.parameters)
             output = net.forward(**{layer.bottom[0]: values})[layer.name]
             diff = np.random.default_rng(0).normal(size=output.shape)
             input_diff = net.backward(**{layer.name: diff})[layer.bottom[0]]

@@ -1,12 +1,16 @@
 import os
+import re
+import shutil
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import pytest
-from conftest import append, edit
+from conftest import append, assert_exports_agree, edit, predictions
 
 from spdrf import Hardware, Model, SpdrfError, train
+from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
 from spdrf.net.learner import Learner
 from spdrf.net.recipe import load_recipe
@@ -27,7 +31,7 @@ def caches():
 
 @pytest.fixture
 def start(recipe, faces):
-    train(faces.file, recipe, "start", methods=["drf"], quiet=True)
+    train(synthetic_faces(36, seed=1, count=120).file, recipe, "start", methods=["drf"], quiet=True)
     return Model("start", "drf").caffemodel
 
 
@@ -48,14 +52,14 @@ def start(recipe, faces):
         (["conv1", "conv2"], 'type: "PReLU" bottom: "pool1" top: "side"', ["pool1", "pool2"]),
     ],
 )
-def test_where_a_net_is_cut(recipe, faces, layers, extra, blobs):
+def test_where_the_frozen_trunk_ends(recipe, faces, layers, extra, blobs):
     freeze(recipe, *layers)
     if extra:
         edit(
             recipe / "net.prototxt", 'name: "conv2"', f'name: "x" {extra} }} layer {{ name: "conv2"'
         )
-    cut = Learner(load_recipe(recipe), faces, None, Hardware()).cut
-    assert (cut and list(cut.shapes)) == blobs
+    trunk = Learner(load_recipe(recipe), faces, None, Hardware()).trunk
+    assert (trunk and list(trunk.outputs)) == blobs
 
 
 def test_one_cache_serves_every_fold_and_the_model_is_whole(recipe, faces, start):
@@ -65,20 +69,23 @@ def test_one_cache_serves_every_fold_and_the_model_is_whole(recipe, faces, start
     made = cache.stat().st_mtime_ns
     with h5py.File(cache) as file:
         assert file["feature"].shape == (8 * 120, 16 * 8 * 8)
-        assert len(np.unique(file["feature"][:8], axis=0)) > 4
+        assert len(np.unique(file["feature"][:][file["row"][:8]], axis=0)) > 4
 
     model = Model("run", "sp-capped", fold=1)
     cached = RunFolder(Path("run")).pace("sp-capped", 1, 2).scores().mean
     assert np.allclose(model.score(faces.file).mean, cached, atol=1e-3)
-    before, after = backend.read_caffemodel(start), backend.read_caffemodel(model.caffemodel)
+    before, after = (
+        backend.read_caffemodel(start).parameters,
+        backend.read_caffemodel(model.caffemodel).parameters,
+    )
     assert np.array_equal(before["conv2"][0], after["conv2"][0])
     assert not np.array_equal(before["fc3"][0], after["fc3"][0])
 
     edit(recipe / "net.prototxt", "batch_size: 32", "batch_size: 7")
     train(faces.file, recipe, "seed", weights=start, methods=["drf"], seed=1, quiet=True)
     assert [path.stat().st_mtime_ns for path in caches()] == [made]
-    edit(recipe / "net.prototxt", "mean_value: 128", "mean_value: 100")
-    train(faces.file, recipe, "mean", weights=start, methods=["drf"], quiet=True)
+    edit(recipe / "net.prototxt", "mirror: true", "max_gain: 0.1")
+    train(faces.file, recipe, "gain", weights=start, methods=["drf"], quiet=True)
     assert len(caches()) == 2
 
 
@@ -89,7 +96,7 @@ def test_without_augmentation_the_cache_changes_nothing(recipe, faces, start):
     ages = []
     for name, setting in (("cached", "cached_views: 1"), ("large", "cache_limit_gb: 1e-9")):
         (recipe / "pace.prototxt").write_text(setting)
-        train(faces.file, recipe, name, weights=start, methods=["drf"], quiet=True)
+        train(faces.file, recipe, name, weights=start, methods=["drf"], fold=0, quiet=True)
         ages.append(Model(name, "drf").score(faces.file).mean)
     assert len(caches()) == 1
     assert np.allclose(*ages, atol=1e-3)
@@ -110,7 +117,7 @@ def test_many_folds_store_the_frozen_layers_once(recipe, faces, start):
         assert len(file["feature"]) == 3 * 120
     assert not list(Path("run").rglob("model.caffemodel"))
     model = Model("run", fold=7)
-    assert "conv1" not in backend.read_caffemodel(model.caffemodel)
+    assert "conv1" not in backend.read_caffemodel(model.caffemodel).parameters
     cached = RunFolder(Path("run")).pace("drf-median", 7, 0).scores().age
     assert np.allclose(model.score(faces.file).age, cached, atol=1e-3)
 
@@ -119,3 +126,51 @@ def test_many_folds_store_the_frozen_layers_once(recipe, faces, start):
         Model("run")
     train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=11, quiet=True)
     assert np.allclose(Model("run", fold=7).score(faces.file).age, cached, atol=1e-3)
+
+
+def test_only_what_is_new_is_cut_and_computed(spdrf, recipe, faces, start):
+    freeze(recipe, "conv1", "conv2")
+    for row, image in enumerate(faces.images(range(41))):
+        cv2.imwrite(f"{row}.png", image)
+
+    def computed(rows, shift=0, command=("train", "--method", "drf")):
+        Path("list.txt").write_text("".join(f"{x}.png {faces.labels[x] + shift}\n" for x in rows))
+        shutil.rmtree("run", ignore_errors=True)
+        output = spdrf(
+            *command, "--data", "list.txt", "--recipe", recipe, "--weights", start, "--out", "run"
+        )
+        return re.findall(r"Computing (\d+ \w+)", output)
+
+    assert computed(range(40)) == ["40 cut", "320 frozen"]
+    assert computed(range(40), shift=1) == computed(range(39, 4, -1)) == []
+    assert computed(range(40), command=["audit"]) == []
+    assert computed(range(41)) == ["1 cut", "8 frozen"]
+    pieced = predictions("run")
+    assert {row["fold"] for row in pieced} == set("01234")
+    shutil.rmtree(os.environ["SPDRF_CACHE"] + "/features")
+    assert computed(range(41)) == ["328 frozen"]
+    assert predictions("run") == pieced
+
+
+def test_features_are_standardised_on_training_faces_and_every_framing_is_exported(
+    recipe, faces, start
+):
+    freeze(recipe, "conv1", "conv2")
+    layer = 'name: "even" type: "Standardise" bottom: "pool2" top: "even" } layer { name: "fc3"'
+    edit(recipe / "net.prototxt", r'name: "fc3"(.*)"pool2"', rf'{layer}\1"even"')
+    edit(recipe / "net.prototxt", "crop_size: 32", "crop_size: 31 zoom: 0.95")
+    edit(recipe / "solver.prototxt", r"base_lr: \S+", "base_lr: 0.003")
+    append(recipe / "pace.prototxt", "scoring_zoom: [0.8, 1.2] views_suit_faces: 75")
+    train(faces.file, recipe, "run", weights=start, methods="drf-median", fold=1, quiet=True)
+    model, pace = Model("run"), RunFolder(Path("run")).pace("drf-median", 1, 0)
+    assert [(x.zoom, x.mirrored) for x in model.card.views] == [
+        (1, False), (1, True), (pytest.approx(0.8), False), (pytest.approx(0.8), True)
+    ]  # fmt: skip
+    with h5py.File(caches()[0]) as file:
+        central = file["feature"][:][file["row"][::5]][pace.column("training")]
+    mean, scale = backend.read_caffemodel(model.caffemodel).parameters["even"][0]
+    varying = central.std(0) > central.std(0).mean() / 10
+    assert np.allclose(mean, central.mean(0), atol=1e-5)
+    assert np.allclose((central.std(0) * scale)[varying], 1, atol=1e-4)
+    assert np.allclose(model.score(faces.file).age, pace.scores().age, atol=1e-3)
+    assert_exports_agree(model, faces.file)

@@ -5,16 +5,16 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
-from conftest import edit
-from inference.test_export import assert_onnx_agrees
+from conftest import assert_exports_agree, edit
 from safetensors.numpy import save_file
 
 from spdrf import Model, SpdrfError, train
 from spdrf.net import backend, hub, nets
 from spdrf.net.backend import proto
-from spdrf.net.pretrained import check_fit, load_into, read_pretrained
+from spdrf.net.pretrained import check_fit
 from spdrf.net.recipe import BUILT_IN, read_net
 from spdrf.run.run_folder import RunFolder
+from spdrf.run.starting_weights import read_starting_weights
 
 INPUT = {"mean": [0.4, 0.5, 0.6], "std": [0.2, 0.3, 0.4]}
 
@@ -25,7 +25,7 @@ def lenet(data):
 
 
 def fit(data, net):
-    pretrained = read_pretrained(str(data / "caffe/lenet_iter_10000.caffemodel"))
+    pretrained = read_starting_weights(str(data / "caffe/lenet_iter_10000.caffemodel"))
     return check_fit(pretrained, net, backend.make_net(net))
 
 
@@ -34,7 +34,7 @@ def test_a_real_old_model_loads_as_caffe_loads_it(data):
     assert fit(data, net) == ["conv1", "conv2", "ip1", "ip2"]
     path = data / "caffe/lenet_iter_10000.caffemodel"
     ours, stock = backend.make_net(net), backend.make_net(net)
-    load_into(ours, backend.read_caffemodel(path))
+    backend.set_parameters(ours, backend.read_caffemodel(path).parameters)
     stock.copy_from(str(path))
     for name, blobs in stock.params.items():
         assert all(
@@ -74,8 +74,9 @@ def test_converted_weights_see_what_timm_feeds_them(monkeypatch):
     }
     Path("config.json").write_text(json.dumps({"architecture": "vgg11", "pretrained_cfg": INPUT}))
     save_file(tensors, "model.safetensors")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: name)
-    layers, mean, scale = hub.download("hf:x")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, revision: name)
+    found = hub.download("hf:x")
+    layers, mean, scale = found.parameters, found.preprocessing.mean, found.preprocessing.scale
     assert list(layers) == ["conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7"]
     rgb = random.uniform(0, 255, (3, 3, 3))
     timms = (rgb / 255 - INPUT["mean"]) / INPUT["std"]
@@ -101,8 +102,8 @@ def test_resnet18_loads_whole_and_trains(spdrf, some_of_fgnet):
         "--fold",
         0,
     )
-    assert "layer4.1.bn2.scale\nNew layers: features forest\n" in output
-    assert_onnx_agrees(Model("runs/recipe"), some_of_fgnet)
+    assert "60 layers, from conv1 to layer4.1.bn2.scale\nNew layers: features forest\n" in output
+    assert_exports_agree(Model("runs/recipe"), some_of_fgnet)
 
 
 @pytest.fixture

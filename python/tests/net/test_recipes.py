@@ -38,6 +38,7 @@ MISTAKES = [
     ("pace", "^", 'method { name: "x" capped: true }', "need the selection"),
     ("pace", "^", 'method { name: "l1" selection: LIKELIHOOD }', "no likelihood"),
     ("pace", "capped_share: 0.1", "epsilon: 9", "caps every training sample"),
+    ("net", ' bottom: "weight" bottom: "label_quantiles"', "", "soft weights are lost"),
 ]
 
 

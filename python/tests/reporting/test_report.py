@@ -78,7 +78,7 @@ def test_a_report_across_moved_runs_needs_no_data(spdrf, recipe, faces):
     rows = rows_of("report/table.csv")
     assert [row["run"] for row in rows[::2]] == [f"'{run}" for run in runs]
     assert all(float(row["mae_low"]) < float(row["mae"]) < float(row["mae_high"]) for row in rows)
-    assert r"=a\_b\&0.3\%1 & l1 & 1 & 24 &" in Path("report/table.tex").read_text()
+    assert r"=a\_b\&0.3\%1 & l1 & 1 of 5 & 24 &" in Path("report/table.tex").read_text()
     assert Path("report/figures/mae-by-noise.pdf").exists()
     assert Path("report/report.html").read_text().count(" ± ") == 1 + 4
     assert "is not the folder of a run" in spdrf("report", recipe, fails=True)

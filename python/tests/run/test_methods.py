@@ -68,7 +68,7 @@ def test_cross_fitting_finds_the_noise_rate_and_beats_drf():
     assert 85 < ours["coverage"] < 95
     assert results["drf-oracle"]["folds"][0]["paces"][0]["share"] == pytest.approx(0.8, abs=0.01)
     assert results["l1"]["mae"] < 6
-    assert "forest" not in backend.read_caffemodel(Model("run", "l1").caffemodel)
+    assert "forest" not in backend.read_caffemodel(Model("run", "l1").caffemodel).parameters
 
 
 @pytest.mark.parametrize("validation", [0, 0.2])

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from conftest import predictions, rows_of
+from conftest import assert_exports_agree, predictions, rows_of
 
 from spdrf import Model, predict, train
 from spdrf.data.faces import read_faces
@@ -34,7 +34,11 @@ def test_models_predict_as_they_did(stored):
     cv2.imwrite("face.png", next(faces.images([faces.paths.index(stored[0]["path"])])))
     [face] = predict(Model("run", stored[0]["method"]), "face.png", align="none")
     assert face.low < face.age == pytest.approx(float(stored[0]["prediction"]), abs=1e-3)
-    Model("run").export("model.onnx")
+
+
+def test_models_export_as_they_predict(stored):
+    for method in {row["method"] for row in stored}:
+        assert_exports_agree(Model("run", method), "faces.h5", least_spread=0)
 
 
 @pytest.mark.reports
@@ -45,7 +49,18 @@ def test_the_report_has_the_stored_figures(spdrf, stored):
     assert [row["method"] for row in table] == list(methods)
     for row in table:
         assert float(row["mae"]) == pytest.approx(methods[row["method"]]["mae"])
-        assert float(row["mae_low"]) < float(row["mae"])
+        errors = [
+            float(x["label"]) - float(x["prediction"])
+            for x in stored
+            if x["method"] == row["method"]
+        ]
+        assert float(row["mae"]) == pytest.approx(np.abs(errors).mean(), abs=1e-4)
+        # Format 1 stores no intervals, and its example has too few people to be given one.
+        assert (
+            float(row["mae_low"]) < float(row["mae"])
+            if len(errors) >= 20 or row["mae_low"]
+            else row["fair"]
+        )
 
 
 def test_the_run_goes_on(stored):
@@ -55,3 +70,34 @@ def test_the_run_goes_on(stored):
     assert all(
         np.float32(now[x["method"], x["path"]]) == np.float32(x["prediction"]) for x in stored
     )
+
+
+def test_a_stored_export_predicts_as_its_run_did():
+    faces, rows = read_faces(STORED / "format-3/faces.h5"), predictions(STORED / "format-3/run")
+    ages = Model(STORED / "format-3/caffe").score(faces.file).age
+    for row in (row for row in rows if row["method"] == "sp-crossfit"):
+        assert ages[faces.paths.index(row["path"])] == pytest.approx(
+            float(row["prediction"]), abs=1e-3
+        )
+
+
+def test_reading_a_run_changes_nothing_in_it(stored):
+    def contents():
+        return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+    before = contents()
+    Model("run").score("faces.h5")
+    assert contents() == before
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_older_run_keeps_its_rules_in_its_default_folder(spdrf, number):
+    shutil.copytree(STORED / f"format-{number}", ".", dirs_exist_ok=True)
+    shutil.copytree("run/recipe", "recipe")
+    Path("runs").mkdir()
+    shutil.move("run", "runs/recipe")
+    for _ in range(2):
+        assert "in runs/recipe\n" in spdrf(
+            "train", "--data", "faces.h5", "--recipe", "recipe", "--folds", 2
+        )
+    assert "min_leaf_mass: 0" in Path("runs/recipe/drf/fold-1/pace-00/net.prototxt").read_text()

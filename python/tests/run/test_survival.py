@@ -129,6 +129,7 @@ def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count):
         "run/drf/*/*/model.caffemodel",
         "run/spu/*/pace-01/weights.h5",
         "cache/faces/*.h5",
+        "cache/faces/*/rows.bin",
     ],
 )
 def test_a_damaged_file_is_made_again(spdrf, recipe, faces, caplog, pattern):

@@ -12,7 +12,7 @@ from spdrf.stats.scores import Scores, Target, averaged
 def test_an_error_of_exactly_five_counts():
     result = metrics.summarise(np.array([10.0, 20, 30, 40]), np.array([15.0, 14, 30, 41]))
     assert result == {"mae": 3, "cs5": 75, "n": 4}
-    assert not math.isnan(sum(metrics.summarise(np.empty(0), np.empty(0)).values()))
+    assert metrics.summarise(np.empty(0), np.empty(0)) == {"n": 0}
 
 
 @pytest.mark.parametrize("people", [200, 20_000])
@@ -21,7 +21,7 @@ def test_the_bootstrap_counts_people_and_not_images(people):
     low, high = metrics.bootstrap(errors.repeat(9), np.arange(people).repeat(9))
     assert low < errors.mean() < high
     assert high - low == pytest.approx(2 * 1.96 * errors.std() / people**0.5, rel=0.1)
-    assert metrics.bootstrap(errors, np.zeros(people, int)) is None
+    assert metrics.bootstrap(errors, np.arange(people) % 19) is None
 
 
 def test_fair():

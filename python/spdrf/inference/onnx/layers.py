@@ -1,46 +1,27 @@
 """Caffe's own layers, in ONNX operators."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from spdrf.base.errors import SpdrfError
-from spdrf.base.onnx_graph import Graph
 from spdrf.net.backend import Message, proto
+from spdrf.net.onnx_call import Call
 
 
-@dataclass(frozen=True)
-class Call:
-    """One layer, with what it is called on."""
-
-    graph: Graph
-    layer: Message
-    inputs: list[str]
-    weights: list[str]  # The graph's constants, shaped as Caffe has them.
-    values: list[np.ndarray]  # The same weights.
-    bottom: list[int]  # The first one's shape.
-    top: list[int]
-
-    @property
-    def x(self) -> str:
-        return self.inputs[0]
-
-    def from_axis(self, values: np.ndarray, axis: int = 1) -> np.ndarray:
-        """Shaped to broadcast against the bottom, beginning at that axis."""
-        later_axes = len(self.bottom) - axis % len(self.bottom) - values.ndim
-        return values.reshape(*values.shape, *[1] * later_axes)
-
-    def require(self, condition: object, what: str) -> None:
-        if not condition:
-            raise SpdrfError(f"cannot export layer '{self.layer.name}': {what}")
-
-
-def convert(call: Call) -> str:
+def convert(call: Call) -> list[str]:
+    """Its tops."""
     kind = call.layer.type
+    if kind == "Slice":
+        return _slice(call)
     call.require(kind in CONVERTERS, f"its type {kind} is not among {', '.join(CONVERTERS)}")
-    return CONVERTERS[kind](call)
+    return [CONVERTERS[kind](call)] * len(call.layer.top)
+
+
+def _slice(call: Call) -> list[str]:
+    settings, count = call.layer.slice_param, len(call.layer.top)
+    call.require(not settings.slice_point, "its pieces are not equal")
+    return call.graph.several("Split", count, call.x, axis=settings.axis)
 
 
 def _pair(settings: Message, name: str, default: int) -> list[int]:
@@ -59,7 +40,7 @@ def _convolution(call: Call) -> str:
     return call.graph(
         "Conv",
         call.x,
-        *call.weights,
+        *call.values,
         pads=2 * _pair(settings, "pad", 0),
         strides=_pair(settings, "stride", 1),
         dilations=_pair(settings, "dilation", 1),
@@ -69,9 +50,14 @@ def _convolution(call: Call) -> str:
 
 def _inner_product(call: Call) -> str:
     settings = call.layer.inner_product_param
-    call.require(settings.axis == 1, "its axis is not 1")
+    if settings.axis != 1:
+        is_last = settings.axis % len(call.bottom) == len(call.bottom) - 1
+        call.require(is_last and len(call.values) == 1, "its axis is not 1")
+        return call.graph(
+            "MatMul", call.x, call.values[0] if settings.transpose else call.values[0].T
+        )
     flat = call.graph("Flatten", call.x)
-    return call.graph("Gemm", flat, *call.weights, transB=int(not settings.transpose))
+    return call.graph("Gemm", flat, *call.values, transB=int(not settings.transpose))
 
 
 def _pooling(call: Call) -> str:
@@ -106,6 +92,11 @@ def _affine(call: Call) -> str:
     return x
 
 
+def _standardise(call: Call) -> str:
+    mean, scale = call.values[0].reshape(2, *call.bottom[1:])
+    return call.graph("Mul", call.graph("Sub", call.x, mean), scale)
+
+
 def _eltwise(call: Call) -> str:
     settings, inputs = call.layer.eltwise_param, call.inputs
     if settings.coeff:
@@ -120,7 +111,7 @@ def _eltwise(call: Call) -> str:
 def _power(call: Call) -> str:
     settings, graph = call.layer.power_param, call.graph
     inner = graph("Add", graph("Mul", call.x, settings.scale), settings.shift)
-    return graph("Pow", inner, settings.power)
+    return inner if settings.power == 1 else graph("Pow", inner, settings.power)
 
 
 def _mvn(call: Call) -> str:
@@ -147,8 +138,7 @@ def _relu(call: Call) -> str:
 
 
 def _reshape(call: Call) -> str:
-    call.require(call.top[0] == call.bottom[0], "it changes the number of samples")
-    return call.graph("Reshape", call.x, [0, *call.top[1:]])
+    return call.graph("Reshape", call.x, [-1, *call.top[1:]])
 
 
 CONVERTERS: dict[str, Callable[[Call], str]] = {
@@ -170,6 +160,7 @@ CONVERTERS: dict[str, Callable[[Call], str]] = {
     "ReLU": _relu,
     "Reshape": _reshape,
     "Scale": _affine,
+    "Standardise": _standardise,
     "Sigmoid": lambda call: call.graph("Sigmoid", call.x),
     "Softmax": lambda call: call.graph("Softmax", call.x, axis=call.layer.softmax_param.axis),
     "Split": lambda call: call.x,

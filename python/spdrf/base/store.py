@@ -1,0 +1,112 @@
+"""Rows that cost time to compute, kept in the cache under a key each and shared by all data sets.
+
+`rows.bin` holds the rows, and `index.bin` each one's key, checksum and note. Both only grow, so a
+reader needs no lock, and a stop loses only the row being written.
+"""
+
+import os
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from spdrf.base import progress
+from spdrf.base.files import cache_path, locked, log, naming_a_full_disk, require_space
+
+KEY_BYTES = 16
+FAILED = -1
+
+Places = NDArray[np.int64]
+# From some keys' positions to a row and its note for each, or None for one that cannot be had.
+Compute = Callable[[list[int]], Iterable[tuple[NDArray[Any], Any] | None]]
+
+
+class Store:
+    def __init__(
+        self, kind: str, key: object, row: DTypeLike, shape: Sequence[int], note: DTypeLike = "u1"
+    ) -> None:
+        """`key` must hold all that the rows depend on, besides their own keys."""
+        self._row = np.dtype((row, tuple(shape)))
+        self._entry = np.dtype([("key", f"V{KEY_BYTES}"), ("crc", "<u4"), ("note", note)])
+        self.folder = cache_path(kind, (key, self._row, self._entry))
+        self._rows, self._index = self.folder / "rows.bin", self.folder / "index.bin"
+
+    def fetch(
+        self, keys: Sequence[bytes], compute: Compute, what: str
+    ) -> tuple[Places, NDArray[Any]]:
+        """Each key's place and note. Rows that are absent or damaged are computed first."""
+        with locked(self.folder / "lock"), naming_a_full_disk(self._rows):
+            known = self._intact(set(keys))
+            missing = {key: position for position, key in enumerate(keys) if key not in known}
+            if missing:
+                require_space(self.folder, len(missing) * self._row.itemsize, f"the {what}")
+                progress.say(f"Computing {len(missing)} {what}; {len(known)} are in the cache")
+                computed = progress.tracked(compute(list(missing.values())), len(missing), what)
+                known |= self._append(zip(missing, computed, strict=True))
+            notes = np.fromfile(self._index, self._entry)["note"]
+        places = np.array([known.get(key, FAILED) for key in keys], np.int64)
+        found = np.zeros((len(keys), *notes.shape[1:]), notes.dtype)
+        found[places != FAILED] = notes[places[places != FAILED]]
+        return places, found
+
+    def count_missing(self, keys: Iterable[bytes]) -> int:
+        stored = np.fromfile(self._index, self._entry)["key"] if self._index.exists() else None
+        return len(set(keys).difference([] if stored is None else stored.tolist()))
+
+    def link(self, file: h5py.File, name: str, places: Places) -> None:
+        """Give an HDF5 file these rows without a copy: row i is `file[name][file["row"][i]]`."""
+        shape = int(places.max()) + 1, *self._row.shape
+        raw = [(str(self._rows), 0, h5py.h5f.UNLIMITED)]
+        file.create_dataset(name, shape, self._row.base, external=raw)
+        file["row"] = places
+
+    def places_in(self, path: Path) -> Places | None:
+        """Those of a file that is linked to this store."""
+        with h5py.File(path) as file:
+            raw = [x.external[0][0] for x in file.values() if getattr(x, "external", None)]
+            return np.asarray(file["row"]) if raw == [str(self._rows)] else None
+
+    def _intact(self, wanted: set[bytes]) -> dict[bytes, int]:
+        files = (self._rows, self._row.itemsize), (self._index, self._entry.itemsize)
+        for path, _ in files:
+            path.touch()
+        count = min(path.stat().st_size // size for path, size in files)
+        for path, size in files:
+            if path.stat().st_size != count * size:
+                os.truncate(path, count * size)
+        index = np.fromfile(self._index, self._entry)
+        latest = {key: place for place, key in enumerate(index["key"].tolist()) if key in wanted}
+        known = {}
+        with self._rows.open("rb", buffering=0) as rows:
+            for key, place in latest.items():
+                row = os.pread(rows.fileno(), self._row.itemsize, place * self._row.itemsize)
+                if _checksum(key, row, index["note"][place : place + 1]) == index["crc"][place]:
+                    known[key] = place
+        if damaged := len(latest) - len(known):
+            log.warning(f"{damaged} rows of {self._rows} are damaged, and are made again")
+        return known
+
+    def _append(
+        self, computed: Iterable[tuple[bytes, tuple[NDArray[Any], Any] | None]]
+    ) -> dict[bytes, int]:
+        places = {}
+        with self._rows.open("ab") as rows, self._index.open("ab") as index:
+            for key, result in computed:
+                if result is None:
+                    continue
+                row = result[0].astype(self._row.base, copy=False).tobytes()
+                entry = np.array([(key, 0, result[1])], self._entry)
+                entry["crc"] = _checksum(key, row, entry["note"])
+                places[key] = index.tell() // self._entry.itemsize
+                for file, data in ((rows, row), (index, entry.tobytes())):
+                    file.write(data)
+                    file.flush()
+        return places
+
+
+def _checksum(key: bytes, row: bytes, note: NDArray[Any]) -> int:
+    return zlib.crc32(row, zlib.crc32(key + note.tobytes()))

@@ -1,0 +1,60 @@
+"""All that a model needs besides its net and parameters. It travels with them."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from spdrf.base.errors import SpdrfError
+from spdrf.data.framing import Framing
+from spdrf.data.identities import Seen
+from spdrf.net.methods import Method
+from spdrf.net.prototxt import MethodParameter
+from spdrf.net.views import Preprocessing, View
+from spdrf.stats.intervals import Calibration
+from spdrf.stats.scores import Target
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    method: Method
+    fold: int
+    face_size: int
+    framing: Framing | None  # None if its run did not record that.
+    preprocessing: Preprocessing
+    views: tuple[View, ...]  # Whose predictions are averaged.
+    target: Target
+    calibration: Calibration | None
+    label_range: tuple[float, float]  # Of its training labels.
+    labels_are_ages: bool
+    seen: Seen | None = None  # What it, and any model that it started from, trained on.
+
+    @property
+    def signed(self) -> bool:
+        return self.label_range[0] < 0
+
+    def to_json(self) -> str:
+        fields = asdict(self) | {"seen": self.seen and self.seen.to_text()}
+        return json.dumps({"format": FORMAT} | fields, indent=2) + "\n"
+
+    @staticmethod
+    def from_json(text: str | bytes, source: object) -> "ModelCard":
+        try:
+            x = json.loads(text)
+            if x["format"] > FORMAT:
+                raise SpdrfError(f"{source} was written by a newer spdrf")
+            return ModelCard(
+                Method.of(MethodParameter(**x["method"])),
+                x["fold"],
+                x["face_size"],
+                x["framing"] and Framing.of(x["framing"]),
+                Preprocessing(**{name: tuple(y) for name, y in x["preprocessing"].items()}),
+                tuple(View(**view) for view in x["views"]),
+                Target(**x["target"]),
+                x["calibration"] and Calibration(**x["calibration"]),
+                tuple(x["label_range"]),
+                x["labels_are_ages"],
+                x["seen"] and Seen.from_text(x["seen"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise SpdrfError(f"the settings in {source} are damaged: {error!r}") from error

@@ -1,0 +1,59 @@
+"""The options that decide a run's results."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import Json
+from spdrf.data.sources import Reading
+from spdrf.net import hub
+from spdrf.net.backend import Hardware
+from spdrf.stats.splits import check_protocol
+
+DEMO, DEFAULT_RECIPE = "demo", "clip_frozen"
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `spdrf train`. Another process can load a run from them."""
+
+    data: str | None
+    recipe: str
+    methods: tuple[str, ...] | None = None  # None: the recipe's.
+    weights: str | None = None
+    test_data: str | None = None
+    protocol: str | None = None  # None: the data's own split, or else by subject.
+    folds: int | None = None
+    seed: int = 0
+    label_noise: float = 0.0
+    validation: float | None = None
+    hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
+    reading: Reading = Reading()  # noqa: RUF009
+    old_rules: bool = False  # For going on with a run of an earlier format.
+
+    def __post_init__(self) -> None:
+        if self.methods == ():
+            raise SpdrfError("name at least one method")
+        if not 0 <= self.seed < 2**32:
+            raise SpdrfError("the seed must be at least 0 and below 2^32")
+        if not 0 <= self.label_noise <= 1:
+            raise SpdrfError("label noise is a share, from 0 to 1")
+        if not 0 <= (self.validation or 0) < 1:
+            raise SpdrfError("validation is a share, at least 0 and below 1")
+        if self.test_data and not (
+            self.data and self.protocol in (None, "given") and not self.folds
+        ):
+            raise SpdrfError(
+                "--test-data needs --data, and takes the place of --protocol and --folds"
+            )
+        check_protocol(self.protocol or "subject", self.folds)
+
+    def portable(self, recipe: Path) -> "Options":
+        """For a process with another working folder."""
+        paths = {"data": self.data, "test_data": self.test_data, "weights": self.weights}
+        absolute: Json = {
+            name: str(Path(path).absolute())
+            for name, path in paths.items()
+            if path and not path.startswith(hub.PREFIX)
+        }
+        return replace(self, recipe=str(recipe.absolute()), **absolute)

@@ -1,0 +1,108 @@
+"""A trained model on disk: in a run, or in a folder from `spdrf export --caffe`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from spdrf.base.errors import SpdrfError
+from spdrf.net import backend, nets
+from spdrf.net.backend import Message, Parameters
+from spdrf.net.methods import Method
+from spdrf.net.model_card import ModelCard
+from spdrf.net.recipe import read_net
+from spdrf.net.views import Preprocessing
+from spdrf.run import migration
+from spdrf.run.pace_folder import PaceFolder
+from spdrf.run.run_folder import RunFolder
+
+# With no method named, the first of these that the run has answers. Test errors have no say.
+PREFERRED_METHODS = ("sp-crossfit", "drf-median", "drf")
+# An exported folder.
+CARD, NET, DEPLOY, CAFFEMODEL = "model.json", "net.prototxt", "deploy.prototxt", "model.caffemodel"
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    files: list[Path]  # The .caffemodel, then any that has its frozen layers.
+    net: Message  # As its recipe has it, before the method's head is attached.
+    card: ModelCard  # Without `seen`, which is long and seldom needed.
+    origin: tuple[RunFolder, PaceFolder] | None = None
+
+    def read_whole(self) -> tuple[Parameters, ModelCard]:
+        own, *frozen = map(backend.read_caffemodel, self.files)
+        parameters = (frozen[0].parameters if frozen else {}) | own.parameters
+        seen = ModelCard.from_json(own.note, self.files[0]).seen if own.note else None
+        if not seen and self.origin:
+            seen = migration.seen_by(self.origin[0], self.card.fold, self.origin[1])
+        return parameters, replace(self.card, seen=seen)
+
+
+def open_model(path: Path, method: str | None = None, fold: int | None = None) -> StoredModel:
+    """Without a method or a fold, it takes what the folder has."""
+    if (path / CARD).is_file() and not RunFolder(path).exists:
+        return _exported(path, method, fold)
+    run = migration.open_run(path)
+    chosen, fold = _choose(run, path, method, fold)
+    return _of_pace(run, chosen, fold, run.outcome(chosen, fold))
+
+
+def model_at(caffemodel: Path) -> StoredModel | None:
+    """If that file lies where its run or export put it."""
+    folder = caffemodel.resolve().parent
+    if caffemodel.resolve().name == CAFFEMODEL and (folder / CARD).is_file():
+        return _exported(folder, None, None)
+    pace = PaceFolder(folder)
+    if not (
+        folder.match("*/*/fold-*/pace-*") and pace.finished and pace.model == caffemodel.resolve()
+    ):
+        return None
+    if not RunFolder(folder.parents[2]).exists:
+        return None
+    run, name, fold = (
+        migration.open_run(folder.parents[2]),
+        folder.parents[1].name,
+        folder.parent.name,
+    )
+    pace = PaceFolder(run.path / name / fold / folder.name)
+    return _of_pace(run, run.methods()[name], int(fold.removeprefix("fold-")), pace)
+
+
+def _exported(path: Path, method: str | None, fold: int | None) -> StoredModel:
+    card = ModelCard.from_json((path / CARD).read_bytes(), path / CARD)
+    if method not in (None, card.method.name) or fold not in (None, card.fold):
+        raise SpdrfError(f"{path} holds only method {card.method.name}, fold {card.fold}")
+    net = read_net(path / NET)
+    if not (nets.layers_of(net, nets.FACE_DATA) and nets.layers_of(net, nets.LOSS)):
+        raise SpdrfError(f"{path / NET} is damaged; export the model again")
+    return StoredModel([path / CAFFEMODEL], net, card)
+
+
+def _of_pace(run: RunFolder, method: Method, fold: int, pace: PaceFolder) -> StoredModel:
+    if not pace.model.exists():
+        place = pace.path.resolve()
+        raise SpdrfError(
+            f"the model in {place} is gone; to train it again, remove its fold's folder"
+        )
+    pace.check_model()
+    files = [pace.model]
+    if pace.model != pace.model_file(whole=True):
+        files.append(run.constant_layers())
+    net = run.net()
+    card = run.card(method, fold, pace, pace.row(), Preprocessing.of(net))
+    real = [file.resolve() if run.lease else file for file in files]
+    return StoredModel(real, net, card, (run, pace))
+
+
+def _choose(run: RunFolder, path: Path, name: str | None, fold: int | None) -> tuple[Method, int]:
+    methods = run.methods()
+    finished = {x: folds for x, method in methods.items() if (folds := run.finished_folds(method))}
+    if not finished and (path / "audit.json").exists():
+        raise SpdrfError(f"{path} is an audit, which keeps no model; use `spdrf train`")
+    if not finished:
+        raise SpdrfError(f"{path} has no finished model; its command goes on training")
+    offered = [x for x in (*PREFERRED_METHODS, *finished) if x in finished]
+    name = name or next((x for x in offered if fold is None or fold in finished[x]), offered[0])
+    if name not in finished:
+        raise SpdrfError(f"{path} has not finished method '{name}', only {', '.join(finished)}")
+    if fold is not None and fold not in finished[name]:
+        raise SpdrfError(f"{path} has not finished fold {fold} of method '{name}'")
+    return methods[name], finished[name][0] if fold is None else fold
