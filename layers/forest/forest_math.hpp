@@ -102,10 +102,11 @@ struct Leaves {
     return team.Sum(sum);
   }
 
-  // The label below which `share` of the forest's distribution lies, by bisection.
+  // The label below which `share` of the forest's distribution lies: by Newton's method from
+  // `guess`, and by bisection wherever that would leave the known bounds.
   template <typename Team>
   HOST_DEVICE Dtype Quantile(Team team, const Dtype* log_reach /* T x L */, Dtype share,
-                             Dtype* reach /* T x L, scratch */) const {
+                             Dtype guess, Dtype* reach /* T x L, scratch */) const {
     Dtype depth = -INFINITY, high = -INFINITY;
     for (int leaf : team.Share(count())) {
       reach[leaf] = std::exp(log_reach[leaf]) / trees;
@@ -115,13 +116,21 @@ struct Leaves {
     }
     Dtype low = -team.Max(depth);
     high = team.Max(high);
-    for (int step = 0; step < 6 * sizeof(Dtype); ++step) {
-      const Dtype middle = (low + high) / 2;
-      Dtype below = 0;
-      for (int leaf : team.Share(count())) below += reach[leaf] * gaussians[leaf].Below(middle);
-      (team.Sum(below) < share ? low : high) = middle;
+    const Dtype close = (high - low) * (sizeof(Dtype) == 8 ? 1e-12 : 1e-6);
+    Dtype label = guess;
+    for (int step = 0; step < 12 * sizeof(Dtype); ++step) {
+      Dtype below = 0, density = 0;
+      for (int leaf : team.Share(count())) {
+        below += reach[leaf] * gaussians[leaf].Below(label);
+        density += reach[leaf] * std::exp(gaussians[leaf].LogDensity(label));
+      }
+      const Dtype excess = team.Sum(below) - share, move = excess / team.Sum(density);
+      if (std::abs(move) <= close) return label - move;
+      (excess < 0 ? low : high) = label;
+      label = label - move > low && label - move < high ? label - move : (low + high) / 2;
+      if (!(high - low > close)) break;
     }
-    return (low + high) / 2;
+    return label;
   }
 };
 

@@ -40,7 +40,8 @@ struct PredictSample {
       entropy += share * (Dtype(0.5) - gaussian.log_normaliser);
     }
     Dtype* scratch = posterior + i * forest.count();
-    const Dtype estimate = quantile > 0 ? forest.Quantile(team, reach, quantile, scratch) : mean;
+    const Dtype estimate =
+        quantile > 0 ? forest.Quantile(team, reach, quantile, mean, scratch) : mean;
     team.Sync();
     const Dtype results[4] = {
         estimate, team.Sum(variance), team.Sum(entropy),

@@ -53,7 +53,6 @@ class View:
 
 
 def scoring_views(zooms: Sequence[float], mirror: bool, most: int | None) -> list[View]:
-    """As many as fit in `most`, and each zoom with its mirror image if faces may be mirrored."""
-    sides = (False, True)[: 1 + mirror]
-    views = [View(zoom, side) for zoom in dict.fromkeys((1.0, *zooms)) for side in sides]
-    return views[: most and max(most - most % len(sides), 1)]
+    """The first `most` of: the central view, then each zoom. Every other one is mirrored."""
+    every_zoom = [1.0, *(zooms or [1.0] * mirror)]
+    return [View(zoom, mirror and place % 2 == 1) for place, zoom in enumerate(every_zoom)][:most]

@@ -2,6 +2,7 @@
 
 A label is right, and then its root is the prediction's plus Laplace noise; or it is wrong, and
 then it lies anywhere in the labels' range. EM fits the noise's width and the share of wrong ones.
+Wrong labels pull predictions towards the middle, so it also fits a line that undoes that.
 """
 
 import math
@@ -16,7 +17,7 @@ EM_ITERATIONS = 100
 # A sample that is less likely than this to be right is capped.
 LEAST_WEIGHT = 0.1
 # Past this share, a poor model is likelier than so many wrong labels.
-MOST_WRONG = 0.5
+MOST_WRONG = 0.75
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,27 @@ def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
         return WrongLabels(np.zeros(len(labels)), 0.0, 0.0)
     # Errors grow with age; on roots they have about one width.
     root = Target.square_root(labels)
-    targets = root.of(labels)
-    distance = np.abs(targets - root.of(predictions))
+    targets, fitted = root.of(labels), root.of(predictions)
     density, stretch = 1 / float(np.ptp(labels)), root.stretch(targets)
+    distance = np.abs(targets - fitted)
     share, width = 0.1, float(np.median(distance))
     for _ in range(EM_ITERATIONS):
         width = max(width, 1e-3)
         right = (1 - share) * np.exp(-distance / width) / (2 * width * stretch)
         chance = share * density / (share * density + right)
         share = float(np.clip(chance.mean(), 1e-6, MOST_WRONG))
-        width = float(np.average(distance, weights=1 - chance + 1e-12))
+        trust = 1 - chance + 1e-12
+        # One step of least absolute deviations.
+        pull = trust / np.maximum(distance, width / 4) / root.stretch(fitted) ** 2
+        fitted = root.of(_line(predictions, labels, pull))
+        distance = np.abs(targets - fitted)
+        width = float(np.average(distance, weights=trust))
     return WrongLabels(chance, share, density)
+
+
+def _line(predictions: Values, labels: Values, weights: Values) -> Values:
+    """The labels, as the nearest straight function of the predictions."""
+    offsets = predictions - np.average(predictions, weights=weights)
+    spread = np.average(offsets**2, weights=weights)
+    slope = np.average(offsets * labels, weights=weights) / spread if spread > 0 else 0
+    return np.asarray(np.average(labels, weights=weights) + slope * offsets)

@@ -163,9 +163,8 @@ def test_features_are_standardised_on_training_faces_and_every_framing_is_export
     append(recipe / "pace.prototxt", "scoring_zoom: [0.8, 1.2] views_suit_faces: 75")
     train(faces.file, recipe, "run", weights=start, methods="drf-median", fold=1, quiet=True)
     model, pace = Model("run"), RunFolder(Path("run")).pace("drf-median", 1, 0)
-    assert [(x.zoom, x.mirrored) for x in model.card.views] == [
-        (1, False), (1, True), (pytest.approx(0.8), False), (pytest.approx(0.8), True)
-    ]  # fmt: skip
+    assert [x.zoom for x in model.card.views] == pytest.approx([1, 0.8, 1.2])
+    assert [x.mirrored for x in model.card.views] == [False, True, False]
     with h5py.File(caches()[0]) as file:
         central = file["feature"][:][file["row"][::5]][pace.column("training")]
     mean, scale = backend.read_caffemodel(model.caffemodel).parameters["even"][0]
