@@ -25,6 +25,8 @@ COLUMNS = ["path", "label", "prediction", "flagged", "chance_wrong", "subject"]
 MOST_SHOWN, FEWEST_SHOWN = 600, 24
 OUTPUTS = "suspects.csv", "suspects.html"
 FAR_YEARS = 10
+# On validation faces, this is where four flags in five became right.
+FLAGGED_CHANCE = 0.55
 WEAK_ERROR_SHARE = 0.6  # Of the error of guessing one label for all.
 WEAK = (
     "These models predict the labels poorly, so many flags may be their mistakes. "
@@ -72,7 +74,7 @@ def audit(
         training.carry_out([run], Workers(), progress)
         predictions = run.schedule(METHOD, 0).paces[-1].folder.scores().age
         wrong = find_wrong_labels(fold.labels, predictions)
-        flagged = wrong.chance > 0.5
+        flagged = wrong.chance > FLAGGED_CHANCE
         order = np.lexsort((-np.abs(predictions - fold.labels), -wrong.chance))
         values: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]
         values += [faces.subjects, faces.labels] if label_noise else [faces.subjects]
@@ -118,7 +120,7 @@ def _against_the_truth(flagged: Mask, fold: Fold, offsets: np.ndarray) -> Json:
 
 def _describe(summary: Json) -> str:
     text = (
-        f"\n{summary['flagged']} of {summary['faces']} labels are likelier wrong than right. "
+        f"\n{summary['flagged']} of {summary['faces']} labels are probably wrong. "
         f"About {summary['wrong_share']:.0%} seem wrong in all, counting those too near to tell"
     )
     for name, words in (

@@ -27,7 +27,10 @@ from spdrf.stats.splits import PROTOCOLS
 
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
-RECIPES = "clip_frozen, demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder.  [default: clip_frozen; demo without --data]"
+RECIPES = (
+    "clip_frozen, demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder.  "
+    "[default: clip_frozen; demo without --data]"
+)
 STOPPED = 130
 
 Command = Callable[..., None]
@@ -87,7 +90,8 @@ model_options = options(
 weights_option = click.option(
     "--weights",
     metavar="FILE|RUN|hf:REPO",
-    help="Starting weights: a .caffemodel, a run, an exported folder, or hf:REPO[@REVISION].  [default: the recipe's]",
+    help="Starting weights: a .caffemodel, a run, an exported folder, or hf:REPO[@REVISION].  "
+    "[default: the recipe's]",
 )
 source_options = options(
     click.option(
@@ -266,9 +270,7 @@ def export(
         click.echo(f"Wrote {onnx}; its input `face` is N x {side} x {side} x 3 bytes, BGR")
     if caffe:
         model.export_caffe(caffe)
-        click.echo(
-            f"Wrote {caffe}; deploy.prototxt's input `face` is N x 3 x {side} x {side}, BGR from 0 to 255"
-        )
+        click.echo(f"Wrote {caffe}; its input `face` is N x 3 x {side} x {side}, BGR from 0 to 255")
 
 
 @main.command()

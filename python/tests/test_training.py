@@ -14,7 +14,7 @@ from spdrf.net import backend
 from spdrf.net.learner import Learner
 from spdrf.run.run_folder import RunFolder
 
-EVERY_METHOD = "drf,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,drf-oracle,drf-median"
+EVERY_METHOD = "drf,drf-long,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,drf-oracle,drf-median"
 
 
 def relabelled(faces, labels):
@@ -22,10 +22,14 @@ def relabelled(faces, labels):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_cap_beats_plain_drf_in_the_demo(spdrf, seed):
+def test_the_cap_beats_plain_drf_in_the_demo_without_being_told_the_rate(spdrf, seed):
     assert "SYNTHETIC" in spdrf("train", "--seed", seed, "--method", "drf,sp-capped")
     methods = json.loads(Path("runs/demo/results.json").read_text())["methods"]
     assert methods["sp-capped"]["mae"] < methods["drf"]["mae"] < 8
+    paces = methods["sp-capped"]["folds"][0]["paces"]
+    assert paces[-1]["wrong_share"] == pytest.approx(0.2, abs=0.08)
+    assert paces[-1]["capped"] == round(2000 * paces[-1]["wrong_share"])
+    assert max(pace["mae"] for pace in paces) < 1.5 * methods["drf"]["mae"]
 
 
 def test_what_a_run_leaves(spdrf, recipe, faces):

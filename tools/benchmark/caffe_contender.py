@@ -10,15 +10,12 @@ import numpy as np
 from workload import (
     FEATURES,
     LEAF_UPDATE_BATCHES,
-    RESNET_WIDTHS,
-    VGG_BLOCKS,
-    VGG_WIDTHS,
     Workload,
     serve,
 )
 
 from spdrf.data.faces import Face, write_faces
-from spdrf.net import backend, heads, nets
+from spdrf.net import backbones, backend, heads, nets
 from spdrf.net.backend import Hardware, Message
 from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
@@ -26,47 +23,22 @@ from spdrf.net.timing import Stepper
 FACES = 512
 
 
-def add(net: Message, kind: str, bottoms: list[str], top: str = "", **settings: object) -> str:
-    name = f"layer{len(net.layer)}"
-    net.layer.add(name=name, type=kind, bottom=bottoms, top=[top or name], **settings)
-    return top or name
-
-
-def convolve(net: Message, blob: str, width: int, kernel: int = 3, **settings: object) -> str:
-    settings |= {"num_output": width, "kernel_size": [kernel], "pad": [kernel // 2]}
-    return add(net, "Convolution", [blob], convolution_param=settings)
-
-
-def add_vgg(net: Message, blocks: tuple[int, ...]) -> str:
-    blob = "data"
-    for count, width in zip(blocks, VGG_WIDTHS, strict=True):
-        for _ in range(count):
-            blob = convolve(net, blob, width)
-            add(net, "ReLU", [blob], blob)
-        blob = add(net, "Pooling", [blob], pooling_param={"kernel_size": 2, "stride": 2})
-    for _ in range(2):
-        blob = add(net, "InnerProduct", [blob], inner_product_param={"num_output": 4096})
-        add(net, "ReLU", [blob], blob)
-        add(net, "Dropout", [blob], blob)
-    return blob
-
-
-def add_resnet18(net: Message) -> str:
-    def unit(blob: str, width: int, kernel: int, stride: int, relu: bool) -> str:
-        blob = convolve(net, blob, width, kernel, stride=[stride], bias_term=False)
-        add(net, "BatchNorm", [blob], blob)
-        add(net, "Scale", [blob], blob, scale_param={"bias_term": True})
-        return add(net, "ReLU", [blob], blob) if relu else blob
-
-    blob = unit("data", 64, 7, 2, relu=True)
-    blob = add(net, "Pooling", [blob], pooling_param={"kernel_size": 3, "stride": 2})
-    for width in RESNET_WIDTHS:
-        for stride in (1 if width == 64 else 2, 1):
-            branch = unit(unit(blob, width, 3, stride, relu=True), width, 3, 1, relu=False)
-            shortcut = blob if stride == 1 else unit(blob, width, 1, stride, relu=False)
-            blob = add(net, "Eltwise", [shortcut, branch])
-            add(net, "ReLU", [blob], blob)
-    return add(net, "Pooling", [blob], pooling_param={"pool": "AVE", "global_pooling": True})
+def with_backbone(net: Message, architecture: str) -> Message:
+    """All of it trains, and it ends in the blob `features`."""
+    settings = {"architecture": architecture, "train_from": ""}
+    blob = nets.add(net, "trunk", backbones.BACKBONE, "data", backbone_param=settings)
+    if not architecture.startswith("vgg"):
+        whole = {"pool": "AVE", "global_pooling": True}
+        blob = nets.add(net, "pooled", "Pooling", blob, pooling_param=whole)
+    filled = {"num_output": FEATURES, "weight_filler": {"type": "gaussian", "std": 0.005}}
+    net.layer.add(
+        name="features",
+        type="InnerProduct",
+        bottom=[blob],
+        top=["features"],
+        inner_product_param=filled,
+    )
+    return backbones.expanded(net)
 
 
 def random_faces(side: int) -> Path:
@@ -99,9 +71,7 @@ def build(work: Workload) -> Callable[[int], float]:
         data.face_param.scale.append(1 / 64)
         net.layer.append(data)
         net = nets.reading(net, random_faces(data.face_param.face_size))
-        blob = add_resnet18(net) if work.net == "resnet18" else add_vgg(net, VGG_BLOCKS[work.net])
-        filled = {"num_output": FEATURES, "weight_filler": {"type": "gaussian", "std": 0.005}}
-        add(net, "InnerProduct", [blob], "features", inner_product_param=filled)
+        net = with_backbone(net, work.net)
     net.layer.extend(forest)
     hardware = Hardware(work.gpu, work.variant, work.precision)
     if work.net == "leaves":

@@ -1,6 +1,7 @@
 """Which of a table's columns are the image, the age, the person and the split."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -57,6 +58,7 @@ def parse_columns(text: str | Mapping[str, str] | None) -> dict[str, str]:
 
 
 def words_of(heading: str) -> list[str]:
+    heading = unicodedata.normalize("NFKC", heading)
     return re.findall(r"[^\W_]+", re.sub(r"([a-z])([A-Z][a-z]|ID)", r"\1 \2", heading).lower())
 
 
@@ -168,7 +170,7 @@ class _Chooser:
                 raise SpdrfError(
                     f"in {self._name}, column '{self._headings[place]}' may give the person, who "
                     f"must not be on both sides of a split. Say so with --columns "
-                    f"subject={self._headings[place]}, or that no column does with --columns subject="
+                    f"subject={self._headings[place]}, or that none does with --columns subject="
                 )
         return []
 

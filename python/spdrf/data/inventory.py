@@ -38,11 +38,12 @@ def take_inventory(faces: Faces) -> str:
 
     kind, how = names.kind_of(faces.paths), faces.framing and HOW_CUT[faces.framing.align]
     low, median, high = np.quantile(faces.labels, [0, 0.5, 1])
+    what = "Ages" if faces.labels_are_ages else "Labels, which are not ages"
     lines = [
         f"Wrote {len(faces)} faces{f' of {kind}' if kind else ''} to {faces.file}, {how}",
         *(remark[0].upper() + remark[1:] for remark in faces.noted(REMARK)),
         f"People: {_people(faces)}",
-        f"{'Ages' if faces.labels_are_ages else 'Labels, which are not ages'}: {low:g} to {high:g}, median {median:g}",
+        f"{what}: {low:g} to {high:g}, median {median:g}",
         f"Duplicates: {len(copies)} groups of copies of a photograph, {conflicts} with conflicting "
         "ages; a group is never split between training and test",
     ]

@@ -41,7 +41,7 @@ def read_labels(
     blank = [""] * len(table.rows)
     subjects = blank if columns.subject is None else _one_spelling(table.column(columns.subject))
     splits: list[str | None] = list(blank)
-    if columns.fold is not None:
+    if columns.fold is not None and any(table.column(columns.fold)):
         splits = [f"{FOLD}{x}" if x else None for x in person_keys(table.column(columns.fold))]
     elif columns.split is not None:
         splits = _sides(table, columns.split, name)
@@ -66,7 +66,8 @@ def read_labels(
                 f"{label!r} may be a fraction or thousands; use 1.234 or 1234 throughout"
             )
         elif split is None:
-            problems[line] = "its split must be train, validation or test, or its fold be given"
+            mark = "".join(cells[columns.split :][:1]) if columns.split is not None else ""
+            problems[line] = f"its split {mark[:80]!r} is not train, validation or test, nor a fold"
         else:
             entries.append(Entry(line, path.replace("\\", "/"), float(number), subject, split))
     return entries, problems

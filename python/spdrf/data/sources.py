@@ -185,7 +185,7 @@ def _read_label_file(files: Folder, file: str, reading: Reading) -> Source:
     differing = [] if {"age", "label"} & set(given) else _unlike_names(entries, kind, 1)
     if len(differing) > max(CORRECTED_SHARE * len(entries), min(2, len(entries) - 1), 0):
         raise SpdrfError(
-            f"{_contradiction(differing, name, kind)}. Are its labels another column's, or shifted? "
+            f"{_contradiction(differing, name, kind)}. Are they another column's, or shifted? "
             "If they are right, insist with --columns age=NAME (for a list, age=2)"
         )
     # A column of people and the file names might number them differently, so never mix the two.

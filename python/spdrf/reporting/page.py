@@ -34,7 +34,7 @@ FIGURES = [
      "FAIR, in the table, is the mean over pairs of these groups of the lesser error over the "
      "greater."),
     (figures.coverage_by_age, "Coverage of the 90% intervals",
-     "An interval is calibrated over all ages together, so rare ages can fall short. Wrong "
+     "An interval is calibrated by the predicted age, so rare true ages can fall short. Wrong "
      "training labels widen the intervals of every method that does not cross-fit."),
     (figures.selected_ages, "The ages selected at each pace",
      "The share of each age group that a pace trains on, in the first fold."),
@@ -91,5 +91,9 @@ def _beside(benchmark: published.Benchmark, runs: Sequence[ReportedRun]) -> Json
         "is_run": bool(ours),
         "others": sorted({name for run in ours for name in run.outcomes} - matched),
         "runs": [(run, published.differences(run, benchmark)) for run in ours],
-        "look_alikes": [run for run in named if run.outcomes and not benchmark.is_data_of(run)],
+        "look_alikes": [
+            run
+            for run in named
+            if run.outcomes and not any(x.is_data_of(run) for x in published.BENCHMARKS)
+        ],
     }

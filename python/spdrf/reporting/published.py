@@ -26,8 +26,8 @@ PACE_SCHEDULE = (
 class Published:
     method: str
     mae: str
+    source: str
     cs5: str = ""
-    source: str = "later papers' tables"
     ours: tuple[str, ...] = ()  # Our methods that are the same.
 
 
@@ -39,6 +39,7 @@ class Benchmark:
     folds: int
     protocol_in_words: str
     figures: list[Published]
+    test_images: int | None = None  # Of a published split.
 
     def is_data_of(self, run: ReportedRun) -> bool:
         near = abs(run.results["faces"] / self.images - 1) <= SIZE_TOLERANCE
@@ -46,32 +47,46 @@ class Benchmark:
 
 
 SP_DRFS = ("sp", "sp-capped")
+DRFS = "Shen et al., CVPR 2018"
+DEX = "Rothe, Timofte and Van Gool, IJCV 2018"
+MEAN_VARIANCE = "Pan et al., CVPR 2018"
+MWR = "Shin, Lee and Kim, CVPR 2022"
+PAPLHAM = "Paplham and Franc, arXiv 2307.04570"
+IMDB = ", pre-trained on IMDB's faces"
 BENCHMARKS = [
     Benchmark(
         "Morph II", 55134, "random", 5, "five random 80/20 splits",
         [
-            Published("SP-DRFs", "1.99", "92.78", "arXiv 1910.03244", SP_DRFS),
-            Published("DRFs", "2.17", "91.30", "later papers; CS: arXiv 1910.03244", ("drf",)),
-            Published("DEX", "3.25"),
-            Published("Mean-variance loss", "2.16"),
-            Published("MWR, pre-trained on IMDB-WIKI", "2.00", source="a leaderboard"),
+            Published("SP-DRFs", "1.99", "Ai, Pan and Ren, arXiv 1910.03244", "92.78", SP_DRFS),
+            Published("DRFs", "2.17", DRFS, "91.30", ("drf",)),
+            Published("DEX", "3.25", DEX),
+            Published("Mean-variance loss" + IMDB, "2.16", MEAN_VARIANCE),
+            Published("MWR" + IMDB, "2.00", MWR),
         ],
     ),
     Benchmark(
         "FG-NET", 1002, "lopo", 82, "leave one person out",
         [
-            Published("DRFs", "3.85", ours=("drf",)),
-            Published("DEX", "4.63"),
-            Published("Mean-variance loss", "4.1 or 2.68", source="later papers, which disagree"),
-            Published("MWR, pre-trained on IMDB-WIKI", "2.23", source="a leaderboard"),
+            Published("DRFs", "3.85", DRFS, ours=("drf",)),
+            Published("DEX", "4.63", DEX),
+            Published("Mean-variance loss", "4.10", MEAN_VARIANCE),
+            Published("DEX" + IMDB, "3.09", DEX),
+            Published("Mean-variance loss" + IMDB, "2.68", MEAN_VARIANCE),
+            Published("BridgeNet" + IMDB, "2.56", "Li et al., CVPR 2019"),
+            Published("MWR" + IMDB, "2.23", MWR),
         ],
     ),
     Benchmark(
-        "UTKFace", 23708, "Paplham and Franc's", 0, "the splits of Paplham and Franc",
+        "UTKFace", 16433, "given", 1, "CORAL's split of ages 21 to 60",
         [
-            Published("Cross-entropy", "4.38", source="arXiv 2307.04570"),
-            Published("FaRL", "3.87", source="arXiv 2307.04570"),
+            Published("MWR", "4.37", MWR),
+            Published("MiVOLO" + IMDB, "4.23", "Kuprashevich and Tolstykh, arXiv 2307.04616"),
         ],
+        test_images=3287,
+    ),
+    Benchmark(
+        "UTKFace", 23708, "Paplham and Franc's", 0, "the splits of Paplham and Franc",
+        [Published("Cross-entropy", "4.38", PAPLHAM), Published("FaRL", "3.87", PAPLHAM)],
     ),
 ]  # fmt: skip
 
@@ -92,6 +107,12 @@ def _of_protocol(run: ReportedRun, benchmark: Benchmark) -> list[str]:
             f"Protocol: {settings['protocol']}, with {settings['folds']} folds; theirs is "
             f"{benchmark.protocol_in_words}."
         )
+    elif (tested := max(len(x.row) for x in run.outcomes.values())) != (
+        benchmark.test_images or tested
+    ):
+        found.append(f"Test set: {tested} images; theirs has {benchmark.test_images}.")
+    elif benchmark.test_images:
+        found.append("Training: copies of test photographs are left out; their list has some.")
     elif benchmark.protocol == "random":
         found.append("Protocol: the same, but our own random splits, not their lists.")
     for method in run.outcomes:
@@ -117,7 +138,8 @@ def _of_model(run: ReportedRun) -> list[str]:
     paper = load_recipe(BUILT_IN / "vgg_face").net
     ours, theirs = ([x.name for x in nets.layers_of(net, *nets.FILLED)] for net in (run.net, paper))
     if ours != theirs:
-        found.append(f"Net: its weighted layers are {', '.join(ours)}; theirs is VGG-16 to fc7.")
+        listed = ", ".join(ours if len(ours) <= len(theirs) else [*ours[:2], "...", *ours[-3:]])
+        found.append(f"Net: its weighted layers are {listed}; theirs is VGG-16 to fc7.")
     for kind, field in (
         (nets.FACE_DATA, "face_param"),
         (nets.FACE_DATA, "sample_param"),

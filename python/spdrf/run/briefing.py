@@ -90,7 +90,8 @@ def duration(seconds: float) -> str:
 def describe_data(experiment: Experiment) -> str:
     options, faces = experiment.options, experiment.faces
     said = [
-        f"{len(faces)} faces of {options.data}, labelled {faces.labels.min():g} to {faces.labels.max():g}"
+        f"{len(faces)} faces of {options.data}, "
+        f"labelled {faces.labels.min():g} to {faces.labels.max():g}"
     ]
     if kind := names.kind_of(faces.paths):
         said[0] += f", named as in {kind}"
@@ -162,8 +163,8 @@ def describe_net(experiment: Experiment) -> str:
     if learner.trunk and learner.cached_views:
         lines.append(
             f"Frozen up to {' and '.join(learner.trunk.outputs)}: {learner.cached_views} views of "
-            f"each face are computed once, and take {learner.cached_views * learner.view_gb:.2f} GB "
-            f"in {cache_folder()}"
+            f"each face are computed once, and take {learner.cached_views * learner.view_gb:.2f} "
+            f"GB in {cache_folder()}"
         )
     elif learner.trunk and experiment.recipe.pace.cached_views:
         lines.append(

@@ -104,9 +104,7 @@ def describe_leaks(results: Json) -> list[str]:
             "these figures"
         )
     if people != "known" and results["data"] != "synthetic":
-        lines.append(
-            f"People are {people}, so it is unknown how many test images show one who is in training"
-        )
+        lines.append(f"People are {people}, so a test image may show a person who is in training")
     return lines if any(result["n"] for result in results["methods"].values()) else []
 
 

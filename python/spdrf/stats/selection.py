@@ -67,8 +67,8 @@ def select(
     capped = log_likelihood.astype(np.float64) <= log_epsilon
     if capped.all():
         raise SpdrfError(
-            f"epsilon {math.exp(log_epsilon):g} caps every training sample: the highest likelihood is "
-            f"{math.exp(log_likelihood.max()):g}. Lower it in pace.prototxt, or use capped_share"
+            f"epsilon {math.exp(log_epsilon):g} caps every training sample: the highest "
+            f"likelihood is {math.exp(log_likelihood.max()):g}. Lower it in pace.prototxt"
         )
     count = min(max(round(share * len(scores)), 1), int((~capped).sum()))
     best = np.lexsort((-scores, capped if staying is None else ~staying, capped))[:count]

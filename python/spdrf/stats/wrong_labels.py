@@ -18,6 +18,8 @@ EM_ITERATIONS = 100
 LEAST_WEIGHT = 0.1
 # Past this share, a poor model is likelier than so many wrong labels.
 MOST_WRONG = 0.75
+# The noise has a width of its own in each band of predictions.
+LABELS_A_BAND, MOST_BANDS = 250, 5
 
 
 @dataclass(frozen=True)
@@ -43,19 +45,31 @@ def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
     root = Target.square_root(labels)
     targets, fitted = root.of(labels), root.of(predictions)
     density, stretch = 1 / float(np.ptp(labels)), root.stretch(targets)
+    ranks = np.argsort(np.argsort(predictions, kind="stable"))
+    band = ranks * np.clip(len(labels) // LABELS_A_BAND, 1, MOST_BANDS) // len(labels)
     distance = np.abs(targets - fitted)
-    share, width = 0.1, float(np.median(distance))
+    share, width = 0.1, np.full(len(labels), np.median(distance))
     for _ in range(EM_ITERATIONS):
-        width = max(width, 1e-3)
-        right = (1 - share) * np.exp(-distance / width) / (2 * width * stretch)
+        width = np.maximum(width, 1e-3)
+        # No label lies outside the range, so those inside have that much more of the noise's mass.
+        inside = (
+            1
+            - sum(np.exp(-np.abs(end - fitted) / width) for end in (targets.min(), targets.max()))
+            / 2
+        )
+        right = (
+            (1 - share)
+            * np.exp(-distance / width)
+            / (2 * width * stretch * np.maximum(inside, 0.5))
+        )
         chance = share * density / (share * density + right)
         share = float(np.clip(chance.mean(), 1e-6, MOST_WRONG))
         trust = 1 - chance + 1e-12
         # One step of least absolute deviations.
-        pull = trust / np.maximum(distance, width / 4) / root.stretch(fitted) ** 2
+        pull = trust / np.maximum(distance, width / 4) / width / root.stretch(fitted) ** 2
         fitted = root.of(_line(predictions, labels, pull))
         distance = np.abs(targets - fitted)
-        width = float(np.average(distance, weights=trust))
+        width = (np.bincount(band, trust * distance) / np.bincount(band, trust))[band]
     return WrongLabels(chance, share, density)
 
 

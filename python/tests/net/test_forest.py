@@ -12,7 +12,8 @@ SAMPLES, FEATURES, TREES, DEPTH = 9, 10, 3, 4
 LEAVES, EPSILON, LEAST_MASS, FLOOR_SHARE = 2 ** (DEPTH - 1), 0.006, 0.3, 0.2
 NET = f"""force_backward: true state {{ phase: TRAIN }}
     layer {{ name: "in" type: "Input" top: "features" top: "label" top: "weight" input_param {{
-        shape {{ dim: [{SAMPLES}, {FEATURES}] }} shape {{ dim: {SAMPLES} }} shape {{ dim: {SAMPLES} }} }} }}
+        shape {{ dim: [{SAMPLES}, {FEATURES}] }}
+        shape {{ dim: {SAMPLES} }} shape {{ dim: {SAMPLES} }} }} }}
     layer {{ name: "forest" type: "ForestRouting" bottom: "features" top: "routing" top: "leaves"
         forest_param {{ trees: {TREES} depth: {DEPTH} }} }}
     layer {{ name: "scores" type: "ForestPrediction" bottom: "routing" bottom: "leaves"

@@ -2,11 +2,13 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import huggingface_hub
 import numpy as np
 import pytest
-from conftest import assert_exports_agree, edit
-from safetensors.numpy import save_file
+from conftest import altered, assert_exports_agree, edit, predictions
+from numpy.lib.stride_tricks import sliding_window_view
+from safetensors.numpy import load_file, save_file
 
 from spdrf import Model, SpdrfError, train
 from spdrf.net import backend, hub, nets
@@ -156,3 +158,58 @@ def test_a_file_shaped_like_vgg_face_loads(data, spdrf, short_vgg_face, some_of_
     assert "93.594" in Path("run/net.prototxt").read_text()
     shutil.rmtree("run")
     Path("VGG_FACE.caffemodel").unlink()
+
+
+def clip_in_numpy(tensors, rgb):
+    """CLIP's ResNet from timm's own tensors, with each batch normalisation as it is."""
+
+    def unit(x, name, stride=1):
+        filters = tensors[f"{name}.conv.weight"]
+        size = filters.shape[-1]
+        padded = np.pad(x, [(0, 0), *[(size // 2, size // 2)] * 2])
+        windows = sliding_window_view(padded, (size, size), (1, 2))[:, ::stride, ::stride]
+        gain, shift, mean, variance = (
+            tensors[f"{name}.bn.{kind}"][:, None, None]
+            for kind in ("weight", "bias", "running_mean", "running_var")
+        )
+        sums = np.tensordot(filters, windows, [(1, 2, 3), (0, 3, 4)])
+        return (sums - mean) / np.sqrt(variance + 1e-5) * gain + shift
+
+    def halved(x):
+        return x.reshape(len(x), x.shape[1] // 2, 2, -1, 2).mean((2, 4))
+
+    x = (rgb / 255 - [0.48145466, 0.4578275, 0.40821073]) / [0.26862954, 0.26130258, 0.27577711]
+    x = unit(x.transpose(2, 0, 1), "stem.conv1", 2).clip(0)
+    x = halved(unit(unit(x, "stem.conv2").clip(0), "stem.conv3").clip(0))
+    for stage, depth in enumerate((3, 4, 6, 3)):
+        for name in (f"stages.{stage}.{place}" for place in range(depth)):
+            branch = unit(unit(x, f"{name}.conv1_1x1").clip(0), f"{name}.conv2_kxk").clip(0)
+            if name.endswith(".0"):
+                branch, x = map(halved, (branch, x)) if stage else (branch, x)
+                x = unit(x, f"{name}.shortcut.conv")
+            x = (x + unit(branch, f"{name}.conv3_1x1")).clip(0)
+    return x.mean((1, 2))
+
+
+def test_the_default_recipe_computes_clips_features_and_learns(spdrf, some_of_fgnet):
+    output = spdrf(
+        "train", "--data", some_of_fgnet, "--folds", 3, "--fold", 1, "--method", "drf-median"
+    )
+    assert "hf:timm/resnet50_clip.openai (revision " in output
+    model = Model("runs/clip_frozen")
+    faces = model.faces(some_of_fgnet)
+    file = huggingface_hub.hf_hub_download("timm/resnet50_clip.openai", "model.safetensors")
+    expected = clip_in_numpy(load_file(file), next(faces.images())[..., ::-1])
+    with h5py.File(next(Path("cache/features").glob("*.h5"))) as stored:
+        found = stored["feature"][stored["row"][0]]
+    assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+    rows = predictions("runs/clip_frozen")
+    labels, ages = (np.array([float(x[name]) for x in rows]) for name in ("label", "prediction"))
+    assert np.corrcoef(labels, ages)[0, 1] > 0.8
+    few = altered(faces, label=faces.labels[:3])
+    assert np.allclose(
+        model.score(few.file).age,
+        RunFolder(Path("runs/clip_frozen")).pace("drf-median", 1, 0).scores().age[:3],
+        atol=1e-3,
+    )
+    assert_exports_agree(model, few.file)

@@ -139,3 +139,35 @@ def test_a_weak_audit_says_so_and_few_validation_faces_still_calibrate(spdrf, re
     )
     results = train(faces.file, recipe, "run", methods="sp-crossfit", validation=0.21, quiet=True)
     assert results["methods"]["sp-crossfit"]["calibrated"]
+
+
+def test_drf_long_has_the_paces_steps_and_rates_and_every_sample(recipe, faces):
+    append(
+        recipe / "pace.prototxt",
+        'last_pace_steps: 9 pace_rate_share: 0.5 default_method: ["drf-long", "sp"]',
+    )
+    results = train(faces.file, recipe, "run", quiet=True)["methods"]
+    assert list(results) == ["drf", "sp", "drf-long"]
+    for number in (1, 2):
+        control, paced = (RUN.pace(name, 0, number) for name in ("drf-long", "sp"))
+        solvers = [
+            (x.path / "solver.prototxt").read_text().replace(str(x.path), "")
+            for x in (control, paced)
+        ]
+        assert solvers[0] == solvers[1]
+        assert np.array_equal(control.column("weight"), control.column("training"))
+    assert results["sp"]["mae_minus_drf_long"] == pytest.approx(
+        results["sp"]["mae"] - results["drf-long"]["mae"]
+    )
+
+
+def test_on_clean_labels_the_estimated_cap_leaves_out_next_to_nothing():
+    results = train(out="run", methods="sp-capped", label_noise=0, quiet=True)["methods"]
+    assert results["sp-capped"]["folds"][0]["paces"][-1]["share"] > 0.96
+
+
+def test_a_balanced_method_draws_rare_ages_more(recipe, faces):
+    append(recipe / "pace.prototxt", 'method { name: "own" balance: 0.5 }')
+    skewed = altered(faces, label=[20] * 108 + [70] * 12)
+    train(skewed.file, recipe, "run", methods="own", protocol="none", quiet=True)
+    assert list(RUN.pace("own", 0, 0).column("repeats")) == [2] * 108 + [6] * 12

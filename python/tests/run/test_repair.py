@@ -151,7 +151,8 @@ def test_edited_outputs_are_kept(spdrf, recipe, faces, caplog):
 def test_ctrl_c_while_starting_prints_nothing():
     program = (
         "import os, runpy, sys\n"
-        "sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'numpy' and os.kill(os.getpid(), 2))\n"
+        "def stop(event, of): event == 'import' and of[0] == 'numpy' and os.kill(os.getpid(), 2)\n"
+        "sys.addaudithook(stop)\n"
         "runpy.run_module('spdrf', run_name='__main__')"
     )
     stopped = subprocess.run([sys.executable, "-c", program, "train"], capture_output=True)

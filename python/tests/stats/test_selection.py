@@ -97,3 +97,14 @@ def test_rare_labels_are_drawn_by_their_rarity(power, unit):
     repeats = balanced(select(np.zeros(1000), 1, -np.inf), labels, power).repeats
     assert len(set(repeats[:900])) == len(set(repeats[900:])) == 1
     assert repeats[-1] / repeats[0] == pytest.approx(9**power, abs=0.25)
+
+
+@given(st.floats(0.2, 0.65), st.integers(0, 99))
+def test_the_share_is_found_from_predictions_that_wrong_labels_have_shrunk(share, seed):
+    random = np.random.default_rng(seed)
+    ages = random.uniform(5, 60, 3000)
+    labels = ((np.sqrt(ages) + random.laplace(0, 0.2, 3000)) ** 2).clip(0, 75)
+    wrong = random.random(3000) < share
+    labels[wrong] = random.uniform(0, 75, wrong.sum())
+    found = find_wrong_labels(labels, (1 - share) * ages + share * 37.5)
+    assert found.share == pytest.approx(share, abs=0.06)

@@ -69,3 +69,14 @@ def test_scores_of_a_root_are_those_of_the_label(mean, spread):
 def test_a_mixtures_scores():
     parts = [Scores(*np.array([[x], [1], [0], [math.log(x)], [x]])) for x in (1.0, 3.0)]
     assert np.allclose(list(vars(averaged(parts)).values()), [[2], [2], [0], [math.log(2)], [2]])
+
+
+@given(st.integers(0, 99), st.floats(25, 55))
+def test_intervals_hold_in_each_quarter_where_errors_rise_and_fall(seed, hardest):
+    random = np.random.default_rng(seed)
+    ages = random.uniform(20, 60, 12000)
+    labels = ages + (2 + 4 * np.exp(-(((ages - hardest) / 14) ** 2))) * random.normal(size=12000)
+    calibration = intervals.calibrate(labels[:4000], ages[:4000], np.ones(4000))
+    inside = (np.abs(labels - ages) <= calibration.half_width(ages))[4000:]
+    for quarter in np.array_split(inside[np.argsort(ages[4000:])], 4):
+        assert 0.85 < quarter.mean() < 0.95
