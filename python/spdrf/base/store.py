@@ -4,9 +4,11 @@
 reader needs no lock, and a stop loses only the row being written.
 """
 
+import fcntl
 import os
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -39,23 +41,17 @@ class Store:
         self, keys: Sequence[bytes], compute: Compute, what: str
     ) -> tuple[Places, NDArray[Any]]:
         """Each key's place and note. Rows that are absent or damaged are computed first."""
-        with locked(self.folder / "lock"), naming_a_full_disk(self._rows):
-            known = self._intact(set(keys))
-            missing = {key: position for position, key in enumerate(keys) if key not in known}
-            if missing:
-                require_space(self.folder, len(missing) * self._row.itemsize, f"the {what}")
-                progress.say(f"Computing {len(missing)} {what}; {len(known)} are in the cache")
-                computed = progress.tracked(compute(list(missing.values())), len(missing), what)
-                known |= self._append(zip(missing, computed, strict=True))
-            notes = np.fromfile(self._index, self._entry)["note"]
+        known = self._intact(set(keys))
+        if len(known) < len(set(keys)):
+            known |= self._fill(keys, known, compute, what)
+        notes = self._entries()["note"]
         places = np.array([known.get(key, FAILED) for key in keys], np.int64)
         found = np.zeros((len(keys), *notes.shape[1:]), notes.dtype)
         found[places != FAILED] = notes[places[places != FAILED]]
         return places, found
 
     def count_missing(self, keys: Iterable[bytes]) -> int:
-        stored = np.fromfile(self._index, self._entry)["key"] if self._index.exists() else None
-        return len(set(keys).difference([] if stored is None else stored.tolist()))
+        return len(set(keys).difference(self._entries()["key"].tolist()))
 
     def link(self, file: h5py.File, name: str, places: Places) -> None:
         """Give an HDF5 file these rows without a copy: row i is `file[name][file["row"][i]]`."""
@@ -70,25 +66,53 @@ class Store:
             raw = [x.external[0][0] for x in file.values() if getattr(x, "external", None)]
             return np.asarray(file["row"]) if raw == [str(self._rows)] else None
 
-    def _intact(self, wanted: set[bytes]) -> dict[bytes, int]:
-        files = (self._rows, self._row.itemsize), (self._index, self._entry.itemsize)
-        for path, _ in files:
-            path.touch()
-        count = min(path.stat().st_size // size for path, size in files)
-        for path, size in files:
-            if path.stat().st_size != count * size:
-                os.truncate(path, count * size)
-        index = np.fromfile(self._index, self._entry)
+    def _entries(self) -> NDArray[Any]:
+        """Of the rows that are whole. Another process may be adding more."""
+        if not (self._rows.exists() and self._index.exists()):
+            return np.empty(0, self._entry)
+        count = min(path.stat().st_size // size for path, size in self._sizes())
+        return np.fromfile(self._index, self._entry, count)
+
+    def _sizes(self) -> list[tuple[Path, int]]:
+        return [(self._rows, self._row.itemsize), (self._index, self._entry.itemsize)]
+
+    def _intact(self, wanted: set[bytes], warn: bool = True) -> dict[bytes, int]:
+        index, size = self._entries(), self._row.itemsize
         latest = {key: place for place, key in enumerate(index["key"].tolist()) if key in wanted}
-        known = {}
+        if not latest:
+            return {}
+        notes, checksums, known = index["note"], index["crc"], {}
         with self._rows.open("rb", buffering=0) as rows:
             for key, place in latest.items():
-                row = os.pread(rows.fileno(), self._row.itemsize, place * self._row.itemsize)
-                if _checksum(key, row, index["note"][place : place + 1]) == index["crc"][place]:
+                row = os.pread(rows.fileno(), size, place * size)
+                if _checksum(key, row, notes[place : place + 1]) == checksums[place]:
                     known[key] = place
-        if damaged := len(latest) - len(known):
+        if warn and (damaged := len(latest) - len(known)):
             log.warning(f"{damaged} rows of {self._rows} are damaged, and are made again")
         return known
+
+    def _fill(
+        self, keys: Sequence[bytes], known: dict[bytes, int], compute: Compute, what: str
+    ) -> dict[bytes, int]:
+        with ExitStack() as held, naming_a_full_disk(self._rows):
+            try:
+                held.enter_context(locked(self.folder / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
+            except BlockingIOError:
+                progress.say(f"Waiting for another process that is computing {what}")
+                held.enter_context(locked(self.folder / "lock"))
+            count = len(self._entries())
+            for path, size in self._sizes():  # Without what a stop left half written.
+                path.touch()
+                os.truncate(path, count * size)
+            added = self._intact(set(keys).difference(known), warn=False)
+            had = known.keys() | added.keys()
+            missing = {key: position for position, key in enumerate(keys) if key not in had}
+            if not missing:
+                return added
+            require_space(self.folder, len(missing) * self._row.itemsize, f"the {what}")
+            progress.say(f"Computing {len(missing)} {what}; {len(had)} are in the cache")
+            computed = progress.tracked(compute(list(missing.values())), len(missing), what)
+            return added | self._append(zip(missing, computed, strict=True))
 
     def _append(
         self, computed: Iterable[tuple[bytes, tuple[NDArray[Any], Any] | None]]

@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from spdrf.base import progress
+from spdrf.base.files import locked
 from spdrf.base.store import FAILED, Store
 
 
@@ -28,7 +29,7 @@ def fetch(store, numbers, stop_after=None):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.lists(st.integers(0, 30), max_size=12), max_size=4), st.uuids())
+@given(st.lists(st.lists(st.integers(0, 30), min_size=1, max_size=12), max_size=4), st.uuids())
 def test_each_row_is_computed_once(requests, key):
     store, known = Store("test", (key, requests), np.int32, [3]), set()
     for numbers in requests:
@@ -56,3 +57,10 @@ def test_progress_reaches_a_log_file(capsys, monkeypatch, tmp_path):
         fetch(Store("test", 0, np.int32, [3]), [1, 2, 3])
     for text in (capsys.readouterr().out, (tmp_path / "log").read_text()):
         assert "Computing 3 rows; 0 are in the cache\nrows: 1 of 3" in text
+
+
+def test_stored_rows_are_read_while_another_process_adds_more():
+    store = Store("test", 0, np.int32, [3])
+    fetch(store, [1, 2])
+    with locked(store.folder / "lock"):
+        assert fetch(store, [2, 1]) == ([2, 1], [])
