@@ -307,14 +307,26 @@ TEST_P(EngineTest, SolverTakesTheSameSteps) {
     layers.Product("f", 12, "param { lr_mult: 2 decay_mult: 0 } param { lr_mult: 0 }");
     Build(layers.Add("loss", "TanH", "loss_weight: 0.1"), settings);
     std::vector<std::vector<double>> moves[2];
-    OnBoth([&](Solver<float>& solver, Net<float>& net) {
-      auto& moved = moves[&solver == solvers_[true].get()];
-      for (const auto& parameter : net.params()) moved.push_back(Values(*parameter));
-      solver.Step(4);
-      for (int i = 0; i < moved.size(); ++i) {
-        for (int j = 0; j < moved[i].size(); ++j) moved[i][j] -= net.params()[i]->cpu_data()[j];
+    for (int step = 0; step < 4; ++step) {
+      // Weights that differ in the least would round apart, and then other ReLUs would open.
+      for (int i = 0; rounding_ && i < net(true).params().size(); ++i) {
+        Assign(Values(*net(true).params()[i]), net(false).params()[i].get());
       }
-    });
+      OnBoth([&](Solver<float>& solver, Net<float>& net) {
+        auto& moved = moves[&solver == solvers_[true].get()];
+        moved.resize(net.params().size());
+        const auto add_values = [&](double sign) {
+          for (int i = 0; i < moved.size(); ++i) {
+            const std::vector<double> values = Values(*net.params()[i]);
+            moved[i].resize(values.size());
+            for (int j = 0; j < values.size(); ++j) moved[i][j] += sign * values[j];
+          }
+        };
+        add_values(-1);
+        solver.Step(1);
+        add_values(1);
+      });
+    }
     for (int i = 0; i < moves[0].size(); ++i) {
       EXPECT_LE(RelativeError(moves[true][i], moves[false][i]), std::max(KinkTolerance(), 1e-3))
           << i;

@@ -182,7 +182,7 @@ def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None
         path = run.folder.path.absolute()
         contents = repr((run.experiment.settings, run.experiment.methods))
         for schedule in run.schedules():
-            if not schedule.paces[-1].folder.finished:
+            if not all(pace.folder.finished for pace in schedule.work):
                 job = Job(options, contents, path, schedule.method.name, schedule.fold.number)
                 needed = replace(job, method=schedule.method.pretrainer)
                 needs[job] = None if needed == job else needed

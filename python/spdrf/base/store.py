@@ -23,7 +23,8 @@ KEY_BYTES = 16
 FAILED = -1
 
 Places = NDArray[np.int64]
-# From some keys' positions to a row and its note for each, or None for one that cannot be had.
+# From some keys' positions, in rising order, to a row and its note for each.
+# None stands for one that cannot be had.
 Compute = Callable[[list[int]], Iterable[tuple[NDArray[Any], Any] | None]]
 
 
@@ -106,7 +107,10 @@ class Store:
                 os.truncate(path, count * size)
             added = self._intact(set(keys).difference(known), warn=False)
             had = known.keys() | added.keys()
-            missing = {key: position for position, key in enumerate(keys) if key not in had}
+            missing: dict[bytes, int] = {}
+            for position, key in enumerate(keys):
+                if key not in had:
+                    missing.setdefault(key, position)
             if not missing:
                 return added
             require_space(self.folder, len(missing) * self._row.itemsize, f"the {what}")

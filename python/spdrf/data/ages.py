@@ -13,8 +13,9 @@ def are_impossible(labels: NDArray[np.float64]) -> NDArray[np.bool_]:
 def look_like_ages(labels: NDArray[np.float64]) -> bool:
     """Slips and codes such as 999, 2014 or -1 are few, or far off. An angle or a score runs on."""
     outside = are_impossible(labels)
-    if outside.mean() > 0.75 or labels[~outside].max() <= 1:
+    if outside.all() or labels[~outside].max() <= 1:
         return False
-    near = labels[outside & (labels >= -3 * OLDEST) & (labels <= 3 * OLDEST)]
-    distinct, share = len(np.unique(near)), len(near) / len(labels)
-    return not ((distinct >= 8 and share > 0.05) or (distinct >= 3 and share > 1 / 3))
+    near = outside & (np.abs(labels) <= 3 * OLDEST)
+    mostly_beyond = outside.mean() > 0.75 and len(np.unique(labels[outside])) >= 4
+    runs_on = near.mean() > 0.25 and len(np.unique(labels[near])) >= 8
+    return not (mostly_beyond or runs_on)

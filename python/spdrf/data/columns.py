@@ -9,29 +9,50 @@ from spdrf.base.errors import SpdrfError
 from spdrf.data.images import is_image_name
 from spdrf.data.people import person_keys
 from spdrf.data.tables import NUMBER, Table
+from spdrf.stats.splits import TEST, TRAIN, VALIDATION
 
 # `label` is for labels that are not ages, and `fold` for a column that gives the folds.
 ROLES = ("path", "age", "label", "subject", "split", "fold")
 # These are matched against a heading's words, in lower case and joined. The surest comes first.
 PATHS = ("path", "filepath", "imagepath", "photo", "filename", "file", "image", "img")
-AGES = ("age", "ageyears")
+AGES = ("age", "ageyears", "years")
 SUBJECTS = ("subject", "subjectid", "idnum", "person", "personid", "identity")
 PERSON = re.compile(
-    "(subj(ect)?|person|people|identity|participant|patient|individual|user|speaker|actor|celeb"
-    "(rity)?|client|customer|donor|volunteer|employee|student|child|member|who)"
-    "(u?id|name|no|nr|num|number|code|key|label|index)?|[ps]id|fullname"
+    "(id|study)?(subj(ect)?|person|people|identity|participant|patient|proband|individual|user|"
+    "speaker|actor|celeb(rity)?|client|customer|donor|volunteer|employee|student|child|member|who)"
+    "(u?id|idx|identifier|name|no|nr|num|number|code|key|label|index)?|(p|s|pt)id|mrn|fullname"
 )
 # A person only where a value comes again: otherwise it may as well name the image.
-PERHAPS_PERSON = ("name", "id", "faceid")
+PERHAPS_PERSON = ("name", "id", "uid", "faceid")
 NOT_PERSON = {"sex", "gender", "race", "ethnicity", "class", "age", "label", "split", "fold"}
-SPLIT = re.compile(
-    "(data)?(split|(sub)?set|partition)(name|type)?|traintest|usage|phase|istrain|istest"
-)
+SPLIT = re.compile("(data)?(split|partition)(name|type)?|(sub)?set|is(train|test)(ing)?")
+SIDES = {
+    TRAIN: "train(ing|val)?|trn?",
+    VALIDATION: "val(id(ation|ate)?)?|dev(el(opment)?)?",
+    TEST: "(public|private)?test(ing)?|te|tst|holdout|heldout",
+}
 FOLD = re.compile("(cv|k)?fold(id|no|num|number|index)?")
-AGE_WORDS = {"age", "ages", "years"}
+AGE_WORDS = {"age", "ages"}
 TRUE_AGE_WORDS = {"real", "true", "actual", "chronological", "gt", "corrected"}
-NOT_AGE_WORDS = {"std", "sd", "var", "diff", "group", "range", "class", "bin", "min", "max"}
-ROWS_SAMPLED = 200
+NOT_AGE_WORDS = {
+    "std",
+    "sd",
+    "var",
+    "diff",
+    "group",
+    "range",
+    "class",
+    "bin",
+    "min",
+    "max",
+    "months",
+    "days",
+    "weeks",
+    "predicted",
+    "pred",
+    "error",
+}
+ROWS_SAMPLED, COLUMNS_NAMED = 200, 12
 
 
 @dataclass(frozen=True)
@@ -43,6 +64,7 @@ class Columns:
     subject: int | None = None
     split: int | None = None
     fold: int | None = None
+    remark: str = ""  # Says which they are.
 
 
 def parse_columns(text: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -60,6 +82,12 @@ def parse_columns(text: str | Mapping[str, str] | None) -> dict[str, str]:
 def words_of(heading: str) -> list[str]:
     heading = unicodedata.normalize("NFKC", heading)
     return re.findall(r"[^\W_]+", re.sub(r"([a-z])([A-Z][a-z]|ID)", r"\1 \2", heading).lower())
+
+
+def side_of(word: str) -> str | None:
+    """TRAIN, VALIDATION or TEST, however it is spelt."""
+    joined = _joined(word)
+    return next((x for x, y in SIDES.items() if re.fullmatch(f"({y})(set)?", joined)), None)
 
 
 def _joined(heading: str) -> str:
@@ -110,16 +138,38 @@ class _Chooser:
             raise SpdrfError(
                 f"{self._name} has no column that is plainly the {role}; its headings are "
                 f"{self._listed(range(len(self._headings)))}. Name one with --columns {role}=NAME"
+                + ", or label=NAME if it is not an age"
+                * (role == "age")
             )
-        if "split" in self._given or "fold" in self._given:
-            split, fold = self._given.get("split"), self._given.get("fold")
-            if split is not None and FOLD.fullmatch(self._joined[split]):
-                split, fold = None, split
-        else:
-            place = self._for("split", lambda: self._matching(SPLIT) + self._matching(FOLD))
-            is_fold = place is not None and FOLD.fullmatch(self._joined[place])
-            split, fold = (None, place) if is_fold else (place, None)
-        return Columns(path, age, self._for("subject", self._subjects), split, fold)
+        place = self._given["fold"] if "fold" in self._given else self._for("split", self._splits)
+        by_name = place is not None and (
+            "fold" in self._given or FOLD.fullmatch(self._joined[place])
+        )
+        role = "fold" if by_name and place is not None and not self._has_sides(place) else "split"
+        places = {
+            "path": path,
+            "age": age,
+            "subject": self._for("subject", self._subjects),
+            role: place,
+        }
+        used = {role: x for role, x in places.items() if x is not None}
+        remark = "columns read: " + ", ".join(
+            f"{role} from {self._listed([x])}" for role, x in used.items()
+        )
+        if ignored := [x for x in range(len(self._headings)) if x not in used.values()]:
+            remark += f"; not read: {self._listed(ignored[:COLUMNS_NAMED])}" + ", ..." * (
+                len(ignored) > COLUMNS_NAMED
+            )
+        return Columns(**used, remark=remark if self._table.headings else "")
+
+    def _splits(self) -> list[int]:
+        named = self._matching(SPLIT) + self._matching(FOLD)
+        return named or list(filter(self._has_sides, self._free()))
+
+    def _has_sides(self, place: int) -> bool:
+        if not self._mostly(place, side_of):
+            return False
+        return len(set(map(side_of, set(self._table.column(place)))) - {None}) > 1
 
     def _for(self, role: str, candidates: Callable[[], list[int]]) -> int | None:
         if role in self._given:

@@ -67,14 +67,16 @@ class Identities:
     """Those of one data set's faces."""
 
     def __init__(self, faces: Faces) -> None:
-        self._faces, self._data_set = faces, names.kind_of(faces.paths)
+        self._faces, self._data_set = faces, names.likeliest_kind(faces.paths)
         # Faces that came from no file, as drawn ones do, are known by their pixels.
         from_files = all(map(FILE_DIGEST.fullmatch, faces.photos))
         self._photos = keys_of("photo", faces.photos if from_files else faces.pixel_digests)
         self._people = keys_of_people(self._data_set, faces.subjects)
+        self._named = keys_of_people("a file's name", names.people_named(faces.paths))
 
     def of(self, rows: Mask) -> Seen:
-        keys, looks = np.union1d(self._photos[rows], self._people[rows]), self._faces.looks[rows]
+        keys = np.unique([each[rows] for each in (self._photos, self._people, self._named)])
+        looks = self._faces.looks[rows]
         return Seen(keys[keys != 0], looks[looks.any(1) & (len(looks) <= MOST_LOOKS)])
 
     def known_to(self, seen: Seen) -> tuple[Mask, Mask]:
@@ -85,4 +87,4 @@ class Identities:
         by_row = keys_of_rows(faces.digest, range(len(faces)))
         photos = np.isin(self._photos, keys) | np.isin(by_name, keys) | np.isin(by_row, keys)
         photos[copies_between(faces.looks, seen.looks)[:, 0]] = True
-        return photos, np.isin(self._people, keys)
+        return photos, np.isin(self._people, keys) | np.isin(self._named, keys)

@@ -73,7 +73,7 @@ def from_array(pixels: NDArray[Any], channels: str = "RGB") -> Image:
     if shaped.ndim != 3 or shaped.shape[2] not in (1, 3, 4) or not shaped.size:
         raise SpdrfError(f"an image is height x width x 3, but this array is {pixels.shape}")
     if shaped.dtype == np.uint16:
-        shaped = shaped >> 8
+        shaped = shaped >> 8 * int(shaped.max() > 255)
     elif shaped.dtype.kind not in "uif" or not (shaped.min() >= 0 and shaped.max() <= 255):
         raise SpdrfError("an image's values run from 0 to 255, or as floats from 0 to 1")
     elif shaped.dtype.kind == "f":

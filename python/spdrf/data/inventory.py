@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spdrf.base.files import replacing, write_csv
+from spdrf.base.files import refuse_to_replace, replacing, write_csv
 from spdrf.data import images, names
 from spdrf.data.faces import NO_FACE, REMARK, SKIPPED, Faces
 from spdrf.data.people import person_keys
@@ -32,6 +32,7 @@ def take_inventory(faces: Faces) -> str:
         for rows in copies
     ]
     notes_file, sheet = (Path(f"{faces.file}.{end}") for end in ("notes.csv", "sheet.jpg"))
+    refuse_to_replace(notes_file, b"kind,what")
     write_csv(notes_file, ["kind", "what"], notes)
     with replacing(sheet) as scratch:
         scratch.write_bytes(images.jpeg(_contact_sheet(faces)))

@@ -6,17 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from spdrf.base.errors import SpdrfError
-from spdrf.data.columns import are_headings, choose_columns, words_of
+from spdrf.data.columns import are_headings, choose_columns, side_of, words_of
+from spdrf.data.images import is_image_name
 from spdrf.data.people import person_keys
 from spdrf.data.tables import NUMBER, Table, read_table
-from spdrf.stats.splits import FOLD, TEST, TRAIN, VALIDATION
+from spdrf.stats.splits import FOLD, TEST, TRAIN
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-SIDES = {
-    TRAIN: "train(ing|val)?|trn?",
-    VALIDATION: "val(id(ation|ate)?)?|dev(el(opment)?)?",
-    TEST: "(public|private)?test(ing)?|te|tst|holdout|heldout",
-}
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 
 
@@ -30,14 +26,16 @@ class Entry:
 
 
 def read_labels(
-    data: bytes, name: str, given: Mapping[str, str] | None = None
+    data: bytes, name: str, given: Mapping[str, str] | None = None, remarks: list[str] | None = None
 ) -> tuple[list[Entry], dict[int, str]]:
     """The lines that can be read, and what is wrong with each of the others.
 
-    `given` names columns, as --columns does.
+    `given` names columns, as --columns does. `remarks` gains one on the columns that were read.
     """
     table = read_table(data, name, lambda cells: are_headings(cells, given or {}))
     columns = choose_columns(table, given or {}, name)
+    if columns.remark and remarks is not None:
+        remarks.append(columns.remark)
     blank = [""] * len(table.rows)
     subjects = blank if columns.subject is None else _one_spelling(table.column(columns.subject))
     splits: list[str | None] = list(blank)
@@ -59,6 +57,10 @@ def read_labels(
         elif not path or (is_list and not label):
             found = table.delimiter.join(cells)[:80]
             problems[line] = f"expected an image's path, then its age; found {found!r}"
+        elif is_list and not is_image_name(path) and any(map(is_image_name, path.split())):
+            problems[line] = (
+                "it has more than `path age`; for more columns, use a table with headings"
+            )
         elif not NUMBER.fullmatch(number) or not math.isfinite(float(number)):
             problems[line] = f"the age {label[:80]!r} is not a number like 31 or 31.5"
         elif THOUSANDS.fullmatch(label) and ("," in label) != decimal_commas:
@@ -66,8 +68,9 @@ def read_labels(
                 f"{label!r} may be a fraction or thousands; use 1.234 or 1234 throughout"
             )
         elif split is None:
-            mark = "".join(cells[columns.split :][:1]) if columns.split is not None else ""
-            problems[line] = f"its split {mark[:80]!r} is not train, validation or test, nor a fold"
+            place = columns.fold if columns.split is None else columns.split
+            mark = "".join(cells[place:][:1])[:80]
+            problems[line] = f"{mark!r} is not train, validation or test, nor the name of a fold"
         else:
             entries.append(Entry(line, path.replace("\\", "/"), float(number), subject, split))
     return entries, problems
@@ -80,14 +83,11 @@ def _one_spelling(subjects: list[str]) -> list[str]:
 
 def _sides(table: Table, place: int, name: str) -> list[str | None]:
     heading, cells = table.headings[place] if table.headings else "split", table.column(place)
-    patterns = dict(SIDES)
-    for side, other in ((TRAIN, TEST), (TEST, TRAIN)):
-        if words_of(heading) == ["is", side]:
-            patterns = {side: "|".join(YES), other: "|".join(NO)}
-    sides = {
-        cell: next((x for x, y in patterns.items() if re.fullmatch(f"({y})(set)?", word)), None)
-        for cell, word in ((cell, "".join(words_of(cell))) for cell in set(cells))
-    }
+    sides = {cell: side_of(cell) for cell in set(cells)}
+    if flagged := side_of("".join(words_of(heading)).removeprefix("is")):
+        other = TEST if flagged == TRAIN else TRAIN
+        answers = dict.fromkeys(YES, flagged) | dict.fromkeys(NO, other)
+        sides = {cell: side or answers.get(cell.lower()) for cell, side in sides.items()}
     if not any(cells):
         return list(cells)
     if not any(sides.values()):

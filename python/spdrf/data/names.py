@@ -36,6 +36,16 @@ def age_in(path: str, kind: str | None) -> float | None:
     return float(match["age"]) if match else None
 
 
+def people_named(paths: Sequence[str]) -> list[str]:
+    """The person that each name gives beyond doubt, whatever a label file calls them."""
+    found = [""] * len(paths)
+    for kind in ("FG-NET", "Morph II"):
+        for row, path in enumerate(paths):
+            if subject := subject_in(path, kind):
+                found[row] = f"{kind} {int(subject)}"
+    return found
+
+
 def subject_in(path: str, kind: str | None) -> str:
     match = FILE_NAMES[kind].fullmatch(path) if kind else None
     return match.groupdict().get("subject", "") if match else ""

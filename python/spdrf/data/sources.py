@@ -11,10 +11,11 @@ import numpy as np
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data import ages, names
-from spdrf.data.columns import parse_columns
+from spdrf.data.columns import parse_columns, side_of
 from spdrf.data.folders import SPREADSHEETS, Folder, ImageFinder, open_collection
 from spdrf.data.images import is_image_name
 from spdrf.data.label_files import Entry, read_labels
+from spdrf.stats.splits import TEST, TRAIN
 
 MOST_TABLE_MB = 128
 BYTES_PROBED = 1 << 18
@@ -60,8 +61,24 @@ class Source:
 
 def find_photos(path: Path, reading: Reading = Reading()) -> Source:
     if collection := open_collection(path):
-        return _read_collection(collection, reading)
-    return _read_label_file(Folder(path.parent), path.name, reading)
+        source = _read_collection(collection, reading)
+    else:
+        source = _read_label_file(Folder(path.parent), path.name, reading)
+    has_split = "split" in dict(reading.columns) or any(photo.split for photo in source.photos)
+    return source if has_split else _split_by_folders(source)
+
+
+def _split_by_folders(source: Source) -> Source:
+    """If every image is under a folder such as train or test."""
+    sides = {}
+    for folder in {posixpath.dirname(photo.name) for photo in source.photos}:
+        if not (found := [side for side in map(side_of, folder.split("/")) if side]):
+            return source
+        sides[folder] = found[-1]
+    if not {TRAIN, TEST} <= set(sides.values()):
+        return source
+    photos = [replace(x, split=sides[posixpath.dirname(x.name)]) for x in source.photos]
+    return replace(source, photos=photos, remarks=[*source.remarks, "the folders give the split"])
 
 
 def landmarks_beside(files: Folder, name: str) -> str | None:
@@ -95,7 +112,7 @@ def _read_collection(files: Folder, reading: Reading) -> Source:
         source = _read_label_file(files, table, reading)
         if unlisted := len(set(pictures) - {posixpath.normpath(x.name) for x in source.photos}):
             remarks.append(f"{unlisted} images are passed over, as {table} gives them no label")
-        return replace(source, remarks=remarks)
+        return replace(source, remarks=remarks + source.remarks)
     if not kind:
         sheets = [name for name in everything if name.lower().endswith(SPREADSHEETS)]
         raise SpdrfError(
@@ -123,17 +140,19 @@ def _choose_table(
     files: Folder, tables: list[str], pictures: list[str], kind: str | None, reading: Reading
 ) -> tuple[str | None, list[str]]:
     """The table that labels a folder, or None if its file names do; and a remark that says so."""
-    readable = {}
+    readable, unread = {}, []
     for table in sorted(tables, key=lambda x: x.count("/"))[:MOST_TABLES_COMPARED]:
+        entries: list[Entry] = []
+        lists_images = any(map(is_image_name, _words_at_start(files, table)))
         try:
             entries, _ = _entries(files, table, reading)
         except SpdrfError:
-            lists_images = any(map(is_image_name, _words_at_start(files, table)))
-            if len(tables) == 1 and (lists_images or not kind) and table.lower().endswith("sv"):
+            if len(tables) == 1 and not kind and (lists_images or table.lower().endswith("sv")):
                 raise
-            continue
         if any(is_image_name(entry.path) for entry in entries):
             readable[table] = entries
+        elif lists_images and kind:
+            unread.append(f"labels are from the file names, as {table} cannot be read as labels")
     if len(readable) > 1 and (not kind or reading.columns):
         raise SpdrfError(f"{files.path} has several label files ({', '.join(readable)}); give one")
     if readable and (not kind or reading.columns):
@@ -151,7 +170,9 @@ def _choose_table(
         # A user's own names can look like a data set's by chance.
         if says_more or (kind not in names.UNMISTAKABLE and table.lower().endswith(".csv")):
             return table, [f"labels are from {table}, which agrees with the file names"]
-    return None, [f"labels are from the file names, not {x}, which agrees" for x in readable]
+    return None, [
+        f"labels are from the file names, not {x}, which agrees" for x in readable
+    ] + unread
 
 
 def _words_at_start(files: Folder, table: str) -> list[str]:
@@ -159,17 +180,20 @@ def _words_at_start(files: Folder, table: str) -> list[str]:
     return text.translate(str.maketrans(',;|"', "    ")).split()
 
 
-def _entries(files: Folder, file: str, reading: Reading) -> tuple[list[Entry], dict[int, str]]:
+def _entries(
+    files: Folder, file: str, reading: Reading, remarks: list[str] | None = None
+) -> tuple[list[Entry], dict[int, str]]:
     if files.size(file) > MOST_TABLE_MB << 20:
         raise SpdrfError(f"{files.path / file} is over the limit of {MOST_TABLE_MB} MB for labels")
-    return read_labels(files.read(file), str(files.path / file), dict(reading.columns))
+    return read_labels(files.read(file), str(files.path / file), dict(reading.columns), remarks)
 
 
 def _read_label_file(files: Folder, file: str, reading: Reading) -> Source:
     locator, name = _Locator(files, file, reading), files.path / file
     if 16 * BYTES_PROBED < files.size(file) <= MOST_TABLE_MB << 20 and not reading.skip_bad:
         _refuse_if_none_is_there(files.read(file)[:BYTES_PROBED], str(name), reading, locator)
-    entries, problems = _entries(files, file, reading)
+    remarks: list[str] = []
+    entries, problems = _entries(files, file, reading, remarks)
     if not entries and not problems:
         raise SpdrfError(f"{name} lists no images")
     given, labels = dict(reading.columns), np.array([entry.label for entry in entries])
@@ -196,7 +220,7 @@ def _read_label_file(files: Folder, file: str, reading: Reading) -> Source:
         landmarks = landmarks_beside(locator.images, found) if kind == "FG-NET" else None
         photos.append(Photo(found, entry.label, subject, landmarks, entry.split))
     listed = [f"line {number}: {why}" for number, why in sorted(problems.items())]
-    return Source(locator.images, photos, listed, are_ages)
+    return Source(locator.images, photos, listed, are_ages, remarks)
 
 
 def _refuse_if_none_is_there(

@@ -51,7 +51,7 @@ def read_table(data: bytes, name: str, are_headings: Callable[[list[str]], bool]
             return _under(last, list(rows), delimiter)
         if before and len(before[-1][1]) >= max(len(last) - 1, 2) and any(before[-1][1][1:]):
             return _under(before[-1][1], [start[-1], *rows], delimiter)
-        if delimiter != "\t" or named_a_table:
+        if delimiter != "\t" or named_a_table or len(list(filter(None, last))) > 2:
             if before:
                 raise SpdrfError(f"{name} has a title, so it needs a row of headings too")
             return Table(None, [*start, *rows], delimiter)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
-from spdrf.data import synthetic
+from spdrf.data import names, synthetic
 from spdrf.data.face_store import framing_of, joined, load_faces
 from spdrf.data.faces import Faces
 from spdrf.data.framing import Framing
@@ -38,11 +38,22 @@ class DataSplit:
         protocol = "given" if options.test_data else _protocol(options, any(marks))
         if options.test_data:
             test = load_faces(Path(options.test_data), faces.side, framing_of(faces), reading, old)
+            if faces.labels_are_ages and not (test.labels_are_ages or old):
+                raise SpdrfError(
+                    f"the labels of {options.test_data} run from {test.labels.min():g} to "
+                    f"{test.labels.max():g}, unlike the training ages. If neither are ages, give "
+                    "--columns label=NAME"
+                )
             faces = joined(faces, test)
             marks = _with_test_set(marks, [""] * len(test) if old else test.splits, options)
 
         subjects = faces.subjects if old else person_keys(faces.subjects)
         copies = splits.linked_groups(faces.photos) if old else faces.copies
+        if not old and any(named := names.people_named(faces.paths)):
+            linked = splits.linked_groups(subjects, named)
+            subjects = [
+                f"{x}" * bool(a or b) for x, a, b in zip(linked, subjects, named, strict=True)
+            ]
         people = splits.linked_groups(subjects, copies.tolist())
         validation = unused = np.zeros(len(faces), bool)
         if protocol == "given":

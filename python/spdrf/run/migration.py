@@ -8,6 +8,7 @@ folds are trained alike.
 import csv
 import shutil
 import tempfile
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,10 +16,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from spdrf.base.files import Json, replacing, write_text
+from spdrf.base.errors import DamagedError, SpdrfError
+from spdrf.base.files import Json, log, replacing, write_text
 from spdrf.data import names
 from spdrf.data.ages import look_like_ages
-from spdrf.data.identities import Seen, keys_of_names, keys_of_people, keys_of_rows
+from spdrf.data.face_store import load_faces
+from spdrf.data.identities import Identities, Seen, keys_of_names, keys_of_people, keys_of_rows
 from spdrf.net import methods, nets
 from spdrf.net.backend import proto
 from spdrf.net.prototxt import PaceParameter, parse_prototxt
@@ -80,10 +83,25 @@ def seen_by(run: RunFolder, fold: int, pace: PaceFolder) -> Seen:
     withheld = {row["path"] for row in listed if row["fold"] == str(fold)}
     trained = [row for row in listed if row["path"] not in withheld]
     if not trained:
-        return Seen(rows)
-    kind = names.kind_of([row["path"] for row in listed])
+        return Seen(rows) | _seen_in_its_data(run, pace)
+    kind = names.likeliest_kind([row["path"] for row in listed])
     people = keys_of_people(kind, [row["subject"] for row in trained])
     return Seen(np.concatenate([rows, people, keys_of_names(kind, [x["path"] for x in trained])]))
+
+
+def _seen_in_its_data(run: RunFolder, pace: PaceFolder) -> Seen | None:
+    """For a run whose tables name no training face: that with a test set, or with none."""
+    training, settings = pace.column("training"), run.settings()
+    with suppress(SpdrfError):
+        source = Path(run.read_json("results.json")["data"])
+        faces = load_faces(source, settings["face_size"], run.framing(), crops_whole=True)
+        if len(faces) + (settings.get("test_faces") or 0) == len(training):
+            return Identities(faces).of(training[: len(faces)])
+    log.warning(
+        f"the model in {pace.path.resolve()} does not record its training faces, and its data is "
+        "not where it was, so a test on those faces cannot be refused"
+    )
+    return None
 
 
 def _upgrade(run: RunFolder) -> None:
@@ -96,8 +114,11 @@ def _upgrade(run: RunFolder) -> None:
     if settings["format"] == 1:
         _upgrade_format_1(run, pace)
     recipe = with_old_rules(Recipe(given, run.net(), solver, pace, {}))
-    paces = (PaceFolder(x.parent) for x in run.path.glob("*/fold-*/pace-*/scores.h5"))
-    labels = next((each.column("given_label") for each in paces), None)
+    labels = None
+    for scores in run.path.glob("*/fold-*/pace-*/scores.h5"):
+        with suppress(DamagedError):  # The run's command repairs that, once it is upgraded.
+            labels = PaceFolder(scores.parent).column("given_label")
+            break
     upgraded = {name: value for name, value in settings.items() if name != "parts"}
     upgraded |= digests(recipe.net, recipe.solver, recipe.pace) | {
         "format": FORMAT,
@@ -117,7 +138,7 @@ def _upgrade_format_1(run: RunFolder, pace: object) -> None:
         if (run.path / name).is_dir():
             write_text(run.path / name / "method.prototxt", define_method(name, pace).to_prototxt())
     for folder in map(PaceFolder, run.path.glob("*/fold-*/pace-*")):
-        if folder.finished:
+        with suppress(DamagedError):  # Or unfinished.
             with reading(folder.scores_file) as file:
                 ages = {"age": file["mean"][:]}
             with reading(folder.sample_weights) as file:

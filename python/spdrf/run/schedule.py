@@ -51,7 +51,9 @@ class Schedule:
 
     @property
     def work(self) -> list[Pace]:
-        return self.paces if self.paces[-1].folder.finished else self.own
+        """A finished method needs no calibration, unless it had one, which others may borrow."""
+        had_one = self.calibration and self.calibration.folder.path.exists()
+        return self.own if had_one or not self.paces[-1].folder.finished else self.paces
 
     @property
     def steps_left(self) -> int:

@@ -13,6 +13,7 @@ def fetch(store, numbers, stop_after=None):
     computed = []
 
     def compute(positions):
+        assert positions == sorted(positions)
         for position in positions:
             if len(computed) == stop_after:
                 raise KeyboardInterrupt

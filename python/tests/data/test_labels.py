@@ -57,7 +57,18 @@ def test_a_name_is_one_person_however_typed():
 
 
 @pytest.mark.parametrize(
-    "heading", ["participant", "patient_id", "PatientID", "name", "Subject No.", "id", "celebrity"]
+    "heading",
+    [
+        "participant",
+        "patient_id",
+        "PatientID",
+        "name",
+        "Subject No.",
+        "id",
+        "celebrity",
+        "subj_idx",
+        "MRN",
+    ],
 )
 def test_the_person_under_other_headings(heading):
     entries = read(f"path,age,{heading}", "1,007", "2,7.0", "3,8")
@@ -82,6 +93,8 @@ def test_columns_that_may_or_may_not_be_the_person():
         ("Set", "Training DEV Testing", "train validation test"),
         ("partition", "train_set valid test-set", "train validation test"),
         ("is_train", "1 TRUE 0", "train train test"),
+        ("fold", "train val test", "train validation test"),
+        ("mode", "train val test", "train validation test"),
         ("fold", "0 1 1.0", "fold_0 fold_1 fold_1"),
     ],
 )
@@ -141,9 +154,22 @@ def test_wild_ages_are_bad_lines():
 def test_ages_are_told_from_other_labels(seed, count):
     random = np.random.default_rng(seed)
     ages = random.integers(0, 90, count).astype(float)
-    for wild in ([], [-1] * (count // 2), random.integers(1930, 2020, count // 2), [-31, 999, 150]):
+    for wild in (
+        [],
+        [-1] * (count // 2),
+        random.integers(1930, 2020, count // 2),
+        [-31, 999, 150],
+        range(-8, 0),
+        [-1] * 300,
+    ):
         assert look_like_ages(np.append(ages, wild))
-    for other in (ages - 45.5, ages / 90, ages * 365, -ages - 1, np.linspace(-30, 60, count)):
+    for other in (
+        np.linspace(-90, 90, count),
+        ages / 90,
+        ages * 365,
+        -ages - 1,
+        np.linspace(-30, 60, count),
+    ):
         assert not look_like_ages(other)
 
 
@@ -241,3 +267,20 @@ def test_long_tables_are_refused_before_they_are_read(monkeypatch):
     monkeypatch.setattr(sources, "MOST_TABLE_MB", 1)
     with pytest.raises(SpdrfError, match="over the limit of 1 MB"):
         source_of("long.txt")
+
+
+def test_folders_named_train_and_test_are_the_split():
+    for name in ("train/001A02.JPG", "Test/002A03.JPG"):
+        picture(f"set/{name}")
+    assert [photo.split for photo in source_of("set").photos] == ["test", "train"]
+    assert not source_of("set", columns="split=").photos[0].split
+
+
+def test_a_table_says_which_columns_it_read():
+    picture("a.jpg")
+    Path("x.csv").write_text("file,age_months,age,dataset\na.jpg,24,2,wiki\n")
+    assert source_of("x.csv").remarks == [
+        "columns read: path from 'file', age from 'age'; not read: 'age_months', 'dataset'"
+    ]
+    Path("x.txt").write_text("a.jpg 2 1\n")
+    assert "more than `path age`" in source_of("x.txt").problems[0]

@@ -10,6 +10,7 @@ import pytest
 from conftest import append, assert_exports_agree, edit, predictions
 
 from spdrf import Hardware, Model, SpdrfError, train
+from spdrf.data.faces import write_faces
 from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
 from spdrf.net.learner import Learner
@@ -173,3 +174,14 @@ def test_features_are_standardised_on_training_faces_and_every_framing_is_export
     assert np.allclose((central.std(0) * scale)[varying], 1, atol=1e-4)
     assert np.allclose(model.score(faces.file).age, pace.scores().age, atol=1e-3)
     assert_exports_agree(model, faces.file)
+
+
+def test_a_repeated_face_leaves_every_face_its_own_features(recipe, faces, start):
+    freeze(recipe, "conv1", "conv2")
+    some = list(faces)[:20]
+    write_faces(Path("twice.h5"), 36, [*some, some[0], some[7]])
+    train("twice.h5", recipe, "run", weights=start, methods="drf", protocol="none", quiet=True)
+    cached = RunFolder(Path("run")).pace("drf", 0, 0).scores().age
+    assert np.ptp(cached) > 0.1 and np.allclose(
+        Model("run").score("twice.h5").age, cached, atol=1e-4
+    )

@@ -10,6 +10,7 @@ from conftest import altered, edit, predictions, rows_of
 
 from spdrf import Model, SpdrfError, train
 from spdrf.data import images
+from spdrf.data.synthetic import synthetic_faces
 from spdrf.run.run_folder import RunFolder
 
 
@@ -103,3 +104,23 @@ def test_labels_that_are_not_ages_are_neither_mirrored_nor_years(recipe, faces, 
 def test_too_many_folds_are_refused_before_the_data_is_read(recipe):
     with pytest.raises(SpdrfError, match="over the limit of 1000"):
         train("absent", recipe, protocol="random", folds=100_000)
+
+
+def test_file_names_link_people_whatever_a_column_calls_them(recipe, faces):
+    names = [f"{row // 4:03d}A{row % 4:02d}.JPG" for row in range(120)]
+    own = altered(faces, "own.h5", path=names, subject=[f"S{row // 4}" for row in range(120)])
+    test = altered(
+        synthetic_faces(36, 1, 8),
+        path=names[:8],
+        subject=[x[:3] for x in names[:8]],
+        photo=[*"abcdefgh"],
+    )
+    results = train(own.file, recipe, "run", test_data=test.file, methods="drf", quiet=True)
+    assert results["seen_in_training"] == {"images": 8, "of": 8}
+    with pytest.raises(SpdrfError, match="2 of the test people"):
+        train(test.file, recipe, "other", weights="run", folds=2)
+
+
+def test_a_test_set_of_other_labels_is_refused(recipe, faces):
+    with pytest.raises(SpdrfError, match="run from 0 to 1, unlike the training ages"):
+        train(faces.file, recipe, test_data=altered(faces, label=[0, 1, 1]).file)

@@ -157,3 +157,11 @@ def test_ctrl_c_while_starting_prints_nothing():
     )
     stopped = subprocess.run([sys.executable, "-c", program, "train"], capture_output=True)
     assert (stopped.returncode, stopped.stderr) == (-signal.SIGINT, b"")
+
+
+def test_a_lost_calibration_is_made_again_before_a_method_borrows_it(spdrf, command):
+    expected = predictions("run")
+    Path("run/drf/fold-0/calibration/scores.h5").unlink()
+    Path("run/sp/fold-0/pace-02/model.caffemodel").write_bytes(b"")
+    spdrf(*command)
+    assert predictions("run") == expected

@@ -101,3 +101,20 @@ def test_an_older_run_keeps_its_rules_in_its_default_folder(spdrf, number):
             "train", "--data", "faces.h5", "--recipe", "recipe", "--folds", 2
         )
     assert "min_leaf_mass: 0" in Path("runs/recipe/drf/fold-1/pace-00/net.prototxt").read_text()
+
+
+def test_a_stored_run_with_damaged_files_is_repaired(stored):
+    for file in Path("run").glob("*/fold-*/pace-*/weights.h5"):
+        file.write_bytes(b"")
+    Path("run/results.json").unlink()
+    methods = sorted({row["method"] for row in stored})
+    results = train(
+        "faces.h5",
+        shutil.copytree("run/recipe", "recipe"),
+        "run",
+        methods=methods,
+        folds=2,
+        fold=0,
+        quiet=True,
+    )
+    assert sum(method["n"] for method in results["methods"].values()) == len(stored)
