@@ -152,7 +152,7 @@ def _restored(sets: Sequence[Faces], side: int) -> Faces:
             )
         places.append(own)
     listed = [x for faces in sets for x in faces.with_images([NO_IMAGE] * len(faces))]
-    notes = [note for faces in sets for note in faces.notes]
+    notes = list(dict.fromkeys(note for faces in sets for note in faces.notes))
     about = replace(sets[0].about, framing=framing_of(sets[0]), notes=notes)
     return _linked(store, np.concatenate(places), listed, about)
 

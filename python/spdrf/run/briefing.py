@@ -18,7 +18,7 @@ from spdrf.run.schedule import Schedule
 SECONDS_OF_TIMING = 0.15
 FORWARD_SHARE_OF_A_STEP = 1 / 3
 # weights.h5 and scores.h5, and what each solver run writes besides.
-BYTES_A_FACE, BYTES_A_PACE = 40, 50_000
+BYTES_A_FACE, BYTES_A_PACE = 40, 100_000
 CARD_BYTES_A_FACE = 160
 LAYERS_NAMED = 20
 
