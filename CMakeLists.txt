@@ -56,15 +56,18 @@ target_link_libraries(stock PUBLIC Boost::thread Boost::filesystem protobuf::lib
 
 # --- Our code, a file at a time
 file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/standardise/*.cpp
-     layers/engine/*.cpp layers/engine/cpu/*.cpp)
-list(FILTER ours EXCLUDE REGEX vector_code)
+     layers/engine/*.cpp layers/engine/steps/*.cpp layers/engine/cpu/*.cpp)
+list(FILTER ours EXCLUDE REGEX "(vector|row)_code")
 add_library(caffe SHARED ${ours})
 target_link_libraries(caffe PUBLIC stock)
 target_compile_options(caffe PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wno-sign-compare>)
 
-# The vector loops, once for each instruction set; one is picked at run time.
+# The vector loops, once for each instruction set, and for bf16; one is picked at run time.
 function(add_vector_code name)
-  add_library(${name} OBJECT layers/engine/cpu/vector_code.cpp layers/forest/leaf_vector_code.cpp)
+  add_library(${name} OBJECT layers/engine/cpu/vector_code.cpp layers/engine/cpu/row_code.cpp)
+  if(NOT name STREQUAL Bf16)
+    target_sources(${name} PRIVATE layers/forest/leaf_vector_code.cpp)
+  endif()
   target_include_directories(${name} PRIVATE layers)
   target_compile_options(${name} PRIVATE -Wall -Wno-sign-compare ${ARGN}
                          "-DINSTRUCTION_SET(table)=k${name}##table")
@@ -74,6 +77,7 @@ add_vector_code(Baseline)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_vector_code(Avx2 -march=x86-64-v3)
   add_vector_code(Avx512 -march=x86-64-v4 -mprefer-vector-width=512)
+  add_vector_code(Bf16 -march=x86-64-v4 -mavx512bf16 -mprefer-vector-width=512)
   find_library(XSMM xsmm REQUIRED)
   target_link_libraries(caffe PRIVATE ${XSMM} ${OPENBLAS})
   set_source_files_properties(layers/engine/cpu/product.cpp PROPERTIES COMPILE_DEFINITIONS USE_LIBXSMM)
@@ -85,7 +89,7 @@ else()
   target_compile_definitions(stock PUBLIC CPU_ONLY)
 endif()
 
-add_executable(caffe_tool ${CAFFE}/tools/caffe.cpp)
+add_executable(caffe_tool ${CAFFE}/tools/caffe.cpp layers/tool/lean_nets.cpp)
 set_target_properties(caffe_tool PROPERTIES OUTPUT_NAME caffe)
 target_link_libraries(caffe_tool PRIVATE caffe)
 

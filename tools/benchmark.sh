@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Times us against PyTorch, which it installs apart from the product's own environment.
+# Times us against PyTorch, ONNX Runtime and OpenVINO, which it installs apart from the product's own environment.
 #   benchmark.sh [cpu|gpu] [--help for the table's options]
 set -euo pipefail
 source "$(dirname "$0")/paths.sh"
@@ -7,9 +7,9 @@ table=cpu
 if [[ ${1:-} == cpu || ${1:-} == gpu ]]; then table=$1 && shift; fi
 "$root/tools/setup.sh"
 peer=${SPDRF_PEER:-$build/peer}
-if ! "$peer/bin/python" -c 'import numpy, torch' 2>/dev/null; then
-  echo "benchmark: installing PyTorch into $peer" >&2
+if ! "$peer/bin/python" -c 'import importlib.metadata as m; m.version("torch"), m.version("openvino")' 2>/dev/null; then
+  echo "benchmark: installing the peers into $peer" >&2
   python3 -m venv "$peer"
-  "$peer/bin/pip" install --quiet numpy torch==2.13.0
+  "$peer/bin/pip" install --quiet numpy onnx onnxruntime openvino torch==2.13.0
 fi
 exec "$venv/bin/python" "$root/tools/benchmark/${table}_table.py" --peer-python "$peer/bin/python" "$@"

@@ -13,6 +13,6 @@ done
 "$build/layer_tests" --gtest_brief=1 | grep -vE ': Skipped$|^no GPU$|^\[  SKIPPED \] .*/|^$'
 # Again on the code that CPUs without AVX-512, and those without AVX2, run.
 for target in hsw generic; do
-  LIBXSMM_TARGET=$target "$build/layer_tests" --gtest_brief=1 --gtest_filter='*/Cpu:LeafUpdate*'
+  LIBXSMM_TARGET=$target "$build/layer_tests" --gtest_brief=1 --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*'
 done
 "$venv/bin/pytest" "$@"

@@ -1,31 +1,32 @@
 #include "engine/engine.hpp"
 
 #include <boost/make_shared.hpp>
+#include <utility>
 
 #include "engine/chip.hpp"
-#include "engine/convolution_block.hpp"
-#include "engine/cpu/threaded_layers.hpp"
 #include "engine/fast_inner_product_layer.hpp"
+#include "engine/steps/plan.hpp"
 
 namespace caffe {
 namespace {
 
+thread_local bool lean_nets = false;
+
 class FastEngine : public Engine<float> {
  public:
-  explicit FastEngine(std::shared_ptr<Kernels> kernels) : kernels_(std::move(kernels)) {}
+  explicit FastEngine(std::shared_ptr<Kernels> kernels)
+      : kernels_(std::move(kernels)), plan_(kernels_, lean_nets, pass()) {}
 
   shared_ptr<Layer<float>> CreateLayer(const NetParameter& net, int index) override {
     const LayerParameter& layer = net.layer(index);
-    if (!block_ || !block_->Includes(index)) {
-      block_ = ConvolutionBlock::At(net, index, kernels_, pass());
-    }
-    if (block_) return block_->CreateLayer(layer, index);
     if (layer.type() == "InnerProduct") {
       return boost::make_shared<FastInnerProductLayer>(layer, kernels_);
     }
-    const shared_ptr<Layer<float>> threaded = MakeThreadedLayer(layer);
-    return threaded ? threaded : Engine::CreateLayer(net, index);
+    const shared_ptr<Layer<float>> planned = plan_.CreateLayer(layer, index);
+    return planned ? planned : Engine::CreateLayer(net, index);
   }
+
+  void NetIsBuilt(const Net<float>& net) override { plan_.FindSteps(net); }
 
   bool ClearGradients(const Net<float>& net) override {
     for (Blob<float>* parameter : net.learnable_params()) Publish(zeros_, parameter->diff().get());
@@ -68,7 +69,7 @@ class FastEngine : public Engine<float> {
  private:
   const std::shared_ptr<Kernels> kernels_;
   const shared_ptr<Zeros> zeros_ = boost::make_shared<Zeros>();
-  std::shared_ptr<ConvolutionBlock> block_;  // The one whose layers are being created.
+  Plan plan_;
 };
 
 void RequireSupportedDevice(const NetParameter& net) {
@@ -84,6 +85,8 @@ void RequireSupportedDevice(const NetParameter& net) {
 
 }  // namespace
 
+bool SetLeanNets(bool lean) { return std::exchange(lean_nets, lean); }
+
 template <>
 shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
   RequireSupportedDevice(net);
@@ -97,8 +100,7 @@ shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
     return boost::make_shared<FastEngine>(MakeGpuKernels(net.precision()));
   }
 #endif
-  // Whatever the precision: Winograd saves more than bf16 would, and cannot bear its rounding.
-  return boost::make_shared<FastEngine>(MakeCpuKernels());
+  return boost::make_shared<FastEngine>(MakeCpuKernels(net.precision()));
 }
 
 template <>

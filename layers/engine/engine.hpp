@@ -43,6 +43,7 @@ class Engine {
   virtual shared_ptr<Layer<Dtype>> CreateLayer(const NetParameter& net, int index) {
     return LayerRegistry<Dtype>::CreateLayer(net.layer(index));
   }
+  virtual void NetIsBuilt(const Net<Dtype>& net) {}
   // These two return false to leave the work to Caffe.
   virtual bool ClearGradients(const Net<Dtype>& net) { return false; }
   virtual bool Update(SGDSolver<Dtype>* solver, Dtype rate) { return false; }
@@ -52,6 +53,11 @@ class Engine {
  private:
   Pass pass_;
 };
+
+// Whether the nets that this thread makes from now on are lean. A lean net fuses more layers and
+// reuses the memory of the blobs between them, which therefore cannot be read. Returns the setting
+// that it replaces.
+bool SetLeanNets(bool lean);
 
 // Chooses by the net's `engine` and `precision`, and by Caffe's mode.
 template <typename Dtype>

@@ -9,6 +9,7 @@
 
 #include "caffe/common.hpp"
 #include "caffe/proto/caffe.pb.h"
+#include "engine/blend.hpp"
 #include "engine/descent.hpp"
 
 namespace caffe {
@@ -17,17 +18,21 @@ struct ImageShape {
   int samples, channels, height, width;
   HOST_DEVICE size_t pixels() const { return size_t(samples) * height * width; }
   HOST_DEVICE size_t count() const { return pixels() * channels; }
+  size_t gate_count() const { return (pixels() + kStripRows - 1) / kStripRows * channels; }
   bool operator==(const ImageShape& other) const {
     return samples == other.samples && channels == other.channels && height == other.height &&
            width == other.width;
   }
 };
 
-// A square convolution, then optionally ReLU, then optionally 2 x 2 max pooling.
+// A square convolution, then any of: a residual sum, ReLU, and 2 x 2 max or average pooling.
+// A block with a residual runs only forward.
 struct BlockShape {
   ImageShape input, convolved;
   int kernel, pad, stride;
-  bool relu, pool;
+  bool relu, pool, average, residual;
+  bool trains;  // Whether a backward pass may follow.
+  bool is_even() const { return convolved.height % 2 == 0 && convolved.width % 2 == 0; }
   HOST_DEVICE ImageShape output() const {
     if (!pool) return convolved;
     return {convolved.samples, convolved.channels, (convolved.height + 1) / 2,
@@ -56,11 +61,13 @@ class Convolver {
   virtual ~Convolver() = default;
   // Called before Forward whenever the weights have changed.
   virtual void Pack(const float* weights) = 0;
-  virtual void Forward(const void* input, const float* bias /* or null */, void* output) = 0;
-  // Whether Backward's input_diff may be its input. If so, no Convolver of these kernels may need
-  // its output in Backward.
+  // The residual may be the output.
+  virtual void Forward(const void* input, const float* bias /* or null */,
+                       const void* residual /* or null */, void* output) = 0;
+  // Whether Backward needs the output, and whether its input_diff may be its input.
+  virtual bool NeedsOutput() const { return false; }
   virtual bool CanOverwriteInput() const { return false; }
-  // With ReLU and no pooling, it may spoil output_diff.
+  // If it needs the output, it may spoil output_diff.
   virtual void Backward(const void* input, const float* weights, const void* output,
                         void* output_diff, void* input_diff /* or null */,
                         GradientTarget weight_gradient, GradientTarget bias_gradient) = 0;
@@ -86,6 +93,15 @@ class Multiplier {
   virtual void Update(const Descent& descent, float* weights, float* history) = 0;
 };
 
+class Blender {
+ public:
+  virtual ~Blender() = default;
+  virtual void Apply(const Blend& blend) const = 0;
+  virtual void Sum(const ChannelSums& moments, float* first, float* second) const = 0;
+  virtual void Gather(const Pool& pool, const void* input, void* output) const = 0;
+  virtual void Scatter(const Pool& pool, const void* output_diff, void* input_diff) const = 0;
+};
+
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -93,13 +109,18 @@ class Kernels {
   virtual size_t value_bytes() const = 0;
   virtual void ToChannelsLast(const ImageShape& shape, const float* plain, void* out) const = 0;
   virtual void ToPlain(const ImageShape& shape, const void* values, float* plain) const = 0;
-  // These two return null for a shape that they do not cover.
+  virtual bool CanPool(const BlockShape& shape) const = 0;
+  // These three return null for a shape that they do not cover. Kernels with a blender also add
+  // residuals.
+  virtual const Blender* blender(int channels) const { return nullptr; }
   virtual std::unique_ptr<Convolver> MakeConvolver(const BlockShape& shape) const = 0;
   virtual std::unique_ptr<Multiplier> MakeMultiplier(const ProductShape& shape) const = 0;
   virtual void Update(const std::vector<ParameterUpdate>& updates) const = 0;
 };
 
-std::shared_ptr<Kernels> MakeCpuKernels();
+bool CpuHasBf16();
+// In fp32, where the processor has no bf16.
+std::shared_ptr<Kernels> MakeCpuKernels(NetParameter::Precision precision);
 std::shared_ptr<Kernels> MakeGpuKernels(NetParameter::Precision precision);
 
 }  // namespace caffe

@@ -50,33 +50,10 @@ void Publish(const shared_ptr<SyncedMemory::Shadow>& shadow, SyncedMemory* memor
   if (HostView::Exists(memory)) memory->mutable_cpu_data();
 }
 
-shared_ptr<ChannelsLast> ChannelsLast::Of(SyncedMemory* memory, const ImageShape& shape,
-                                          const shared_ptr<ChannelsLast>& spare) {
-  const Kernels& kernels = *spare->kernels_;
-  const shared_ptr<ChannelsLast> own = ShadowAs<ChannelsLast>(memory);
-  if (own && own->kernels_.get() == &kernels && own->shape_ == shape) return own;
-  const float* plain = ReadOn(kernels.mode(), memory);
-  kernels.ToChannelsLast(shape, plain, spare->Reshape(shape));
-  return spare;
-}
-
-void* ChannelsLast::Reshape(const ImageShape& shape) {
-  shape_ = shape;
-  return buffer_.Reserve<char>(shape.count() * kernels_->value_bytes());
-}
-
-void ChannelsLast::Fill(SyncedMemory* plain) {
-  CHECK_LE(shape_.count() * sizeof(float), plain->size());
-  kernels_->ToPlain(shape_, values(), WriteOn(kernels_->mode(), plain));
-}
-
-void Withheld::Release(SyncedMemory* memory) {
-  if (ShadowAs<Withheld>(memory)) memory->set_shadow(nullptr, false);
-}
-
 void Withheld::Fill(SyncedMemory* plain) {
   plain->set_shadow(plain->shadow(), true);  // A second read must fail too.
-  Refuse();
+  LOG(FATAL) << "a lean net does not keep this blob. Give it a Silence layer as a reader, or make "
+             << "the net after caffe.set_lean_nets(False)";
 }
 
 void Zeros::Fill(SyncedMemory* plain) {
@@ -91,7 +68,7 @@ void Zeros::Fill(SyncedMemory* plain) {
 GradientTarget GradientOf(Blob<float>* parameter, Caffe::Brew device) {
   SyncedMemory* diff = parameter->diff().get();
   const bool cleared = bool(ShadowAs<Zeros>(diff));
-  if (cleared) diff->set_shadow(nullptr, false);
+  if (cleared) Discard(diff);
   return {WriteOn(device, diff), !cleared};
 }
 

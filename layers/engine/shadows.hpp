@@ -1,11 +1,7 @@
 // The forms in which the fast engine holds a blob's values until somebody asks for the plain ones.
 #pragma once
 
-#include <memory>
-#include <string>
-
 #include "caffe/blob.hpp"
-#include "engine/buffer.hpp"
 #include "engine/kernels.hpp"
 
 namespace caffe {
@@ -35,34 +31,13 @@ shared_ptr<Form> ShadowAs(const SyncedMemory* memory) {
   return boost::dynamic_pointer_cast<Form>(memory->shadow());
 }
 
-class ChannelsLast : public SyncedMemory::Shadow {
- public:
-  explicit ChannelsLast(std::shared_ptr<Kernels> kernels)
-      : kernels_(std::move(kernels)), buffer_(kernels_->mode()) {}
-  // The memory's own shadow if it has a fitting one, or else `spare`, filled from the memory.
-  static shared_ptr<ChannelsLast> Of(SyncedMemory* memory, const ImageShape& shape,
-                                     const shared_ptr<ChannelsLast>& spare);
-  void* Reshape(const ImageShape& shape);
-  void* values() const { return buffer_.get<void>(); }
-  void Fill(SyncedMemory* plain) override;
+// Lets go of values that are about to be overwritten, without making them plain first.
+inline void Discard(SyncedMemory* memory) { memory->set_shadow(nullptr, false); }
 
- private:
-  const std::shared_ptr<Kernels> kernels_;
-  Buffer buffer_;
-  ImageShape shape_{};
-};
-
-// Values that fusion never stored. Reading them is an error.
+// Values that a lean net did not keep. Reading them is an error.
 class Withheld : public SyncedMemory::Shadow {
  public:
-  explicit Withheld(std::string advice) : advice_(std::move(advice)) {}
-  // For a layer that is about to overwrite the memory.
-  static void Release(SyncedMemory* memory);
-  void Refuse() const { LOG(FATAL) << advice_; }
   void Fill(SyncedMemory* plain) override;
-
- private:
-  const std::string advice_;
 };
 
 // A cleared gradient, which the first gradient to arrive replaces.

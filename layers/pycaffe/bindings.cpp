@@ -12,6 +12,7 @@
 #include "caffe/util/rng.hpp"
 #include "caffe/util/upgrade_proto.hpp"
 #include "engine/cpu/threads.hpp"
+#include "engine/engine.hpp"
 #include "engine/shadows.hpp"
 #include "pycaffe/model_files.hpp"
 #include "support/resumable.hpp"
@@ -189,6 +190,8 @@ void AddSpdrfBindings() {
   bp::def("filter_net", &FilterNet);
   bp::def("collect_outputs", &CollectOutputs);
   bp::def("gpu_count", &GpuCount);
+  bp::def("set_lean_nets", &SetLeanNets);
+  bp::def("cpu_has_bf16", &CpuHasBf16);
   bp::def("set_shards", &SetShards);
   bp::def("thread_count", +[] { return omp_get_max_threads(); });
   bp::def("set_thread_count", +[](int count) { omp_set_num_threads(count); });

@@ -1,166 +1,9 @@
 // The fast engine against Caffe's own CPU code.
 #include <omp.h>
 
-#include <optional>
-#include <sstream>
-
-#include "caffe/sgd_solvers.hpp"
-#include "support/random.hpp"
-#include "tests/bf16_rounding.hpp"
+#include "tests/engine_test.hpp"
 
 namespace caffe {
-
-struct EngineCase {
-  const char* name;
-  Caffe::Brew mode;
-  NetParameter::Precision precision;
-  double tolerance;  // In relative norm.
-};
-
-double RelativeError(const std::vector<double>& found, const std::vector<double>& expected) {
-  double error = 0, norm = 1e-30;
-  for (size_t i = 0; i < found.size(); ++i) {
-    error += std::pow(found[i] - expected[i], 2);
-    norm += std::pow(expected[i], 2);
-  }
-  return std::sqrt(error / norm);
-}
-
-class Layers {
- public:
-  Layers(int samples, int channels, int height, int width) {
-    text_ << "layer { name: 'data' type: 'Input' top: 'data' input_param { shape { dim: ["
-          << samples << "," << channels << "," << height << "," << width << "] } } }";
-  }
-  Layers& Convolution(const string& name, int outputs,
-                      const string& settings = "kernel_size: 3 pad: 1") {
-    return Add(name, "Convolution", "convolution_param { " + Filled(outputs) + settings + " }");
-  }
-  Layers& Product(const string& name, int outputs, const string& extra = "") {
-    return Add(name, "InnerProduct", "inner_product_param { " + Filled(outputs) + " }" + extra);
-  }
-  Layers& Relu() {
-    text_ << "layer { name: 'relu_" << top_ << "' type: 'ReLU' bottom: '" << top_ << "' top: '"
-          << top_ << "' }";
-    return *this;
-  }
-  Layers& Pool() {
-    return Add("pool_" + top_, "Pooling", "pooling_param { pool: MAX kernel_size: 2 stride: 2 }");
-  }
-  Layers& Add(const string& name, const string& type, const string& settings) {
-    text_ << "layer { name: '" << name << "' type: '" << type << "' bottom: '" << top_ << "' top: '"
-          << name << "' " << settings << " }";
-    top_ = name;
-    return *this;
-  }
-  string text() const { return text_.str(); }
-
- private:
-  static string Filled(int outputs) {
-    return "num_output: " + std::to_string(outputs) + " weight_filler { type: 'msra' }" +
-           " bias_filler { type: 'gaussian' std: 0.1 } ";
-  }
-  std::ostringstream text_;
-  string top_ = "data";
-};
-
-class EngineTest : public testing::TestWithParam<EngineCase> {
- protected:
-  void SetUp() override { USE_MODE_OR_SKIP(GetParam().mode); }
-
-  // Makes the same solver twice, with the same weights and input.
-  void Build(const Layers& layers, const string& settings = "", bool input_diff = true) {
-    auto param = Parse<SolverParameter>(
-        "base_lr: 1e-3 lr_policy: 'fixed' momentum: 0.9 weight_decay: 0.05 random_seed: 5 " +
-        settings + " net_param { " + layers.text() + " }");
-    param.mutable_net_param()->set_force_backward(input_diff);
-    for (bool fast : {false, true}) {
-      Caffe::set_mode(fast ? GetParam().mode : Caffe::CPU);
-      param.mutable_net_param()->set_engine(fast ? NetParameter::FAST : NetParameter::CAFFE);
-      if (fast) param.mutable_net_param()->set_precision(GetParam().precision);
-      solvers_[fast].reset(new SGDSolver<float>(param));
-      FillCoarse(net(fast).input_blobs()[0], false);
-    }
-    if (GetParam().precision == NetParameter::BF16) rounding_.emplace(&net(false));
-  }
-
-  // Values that every precision holds exactly.
-  static void FillCoarse(Blob<float>* blob, bool diff) {
-    rng_t random(blob->count());
-    float* values = diff ? blob->mutable_cpu_diff() : blob->mutable_cpu_data();
-    for (int i = 0; i < blob->count(); ++i) values[i] = (RandomBelow(255, &random) - 127) / 64.f;
-  }
-
-  Net<float>& net(bool fast) { return *solvers_[fast]->net(); }
-
-  template <typename Action>
-  void OnBoth(const Action& action) {
-    for (bool fast : {false, true}) {
-      Caffe::set_mode(fast ? GetParam().mode : Caffe::CPU);
-      action(*solvers_[fast], net(fast));
-    }
-  }
-
-  void ForwardAndBackward() {
-    OnBoth([](Solver<float>&, Net<float>& net) {
-      net.Forward();
-      FillCoarse(net.output_blobs()[0], true);
-      net.Backward();
-    });
-  }
-
-  void ExpectSameData(const string& blob) {
-    EXPECT_LE(RelativeError(Values(*net(true).blob_by_name(blob)),
-                            Values(*net(false).blob_by_name(blob))),
-              GetParam().tolerance)
-        << blob;
-  }
-
-  // Rounding flips some ReLUs and pooling winners, each of which moves a whole gradient; the share
-  // flipped is about the rounding error, so the norm grows as its root. The reference cannot round
-  // as TF32 does, since that differs between cuDNN's kernels.
-  double KinkTolerance() const {
-    const bool tf32 = GetParam().mode == Caffe::GPU && !rounding_;
-    return tf32 ? 1.5 * std::sqrt(GetParam().tolerance) : GetParam().tolerance;
-  }
-
-  void ExpectSameGradients(double tolerance) {
-    for (int i = 0; i < net(true).params().size(); ++i) {
-      EXPECT_LE(RelativeError(Diffs(*net(true).params()[i]), Diffs(*net(false).params()[i])),
-                tolerance)
-          << "parameter " << i;
-    }
-    EXPECT_LE(
-        RelativeError(Diffs(*net(true).input_blobs()[0]), Diffs(*net(false).input_blobs()[0])),
-        tolerance);
-  }
-
-  void CheckFirstLayerOfVgg(bool input_diff) {
-    for (int side : {1, 7, 90}) {
-      Layers layers(5, 3, side, side + 2);
-      Build(layers.Convolution("a", 64).Relu().Add("loss", "TanH", "loss_weight: 1"), "",
-            input_diff);
-      // Then no precision rounds the sums differently, and no ReLU flips.
-      OnBoth([](Solver<float>&, Net<float>& net) {
-        for (const auto& parameter : net.params()) FillCoarse(parameter.get(), false);
-        net.params()[0]->scale_data(1. / 8);
-      });
-      ForwardAndBackward();
-      ExpectSameData("a");
-      ExpectSameGradients(GetParam().tolerance);
-    }
-  }
-
-  static Layers SmallVgg() {
-    Layers layers(5, 3, 14, 11);
-    layers.Convolution("a", 16).Relu().Convolution("b", 32).Relu().Pool();
-    layers.Convolution("c", 16).Relu().Pool().Product("d", 70).Relu().Product("e", 9);
-    return layers;
-  }
-
-  std::unique_ptr<SGDSolver<float>> solvers_[2];
-  std::optional<Bf16Rounding> rounding_;
-};
 
 TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
   rng_t random(3);
@@ -182,11 +25,7 @@ TEST_P(EngineTest, ConvolutionsOfRandomShapes) {
     ForwardAndBackward();
     ExpectSameData(followers & 2 ? "pool_a" : "a");
     ExpectSameGradients(followers ? KinkTolerance() : GetParam().tolerance);
-    if (followers == 1) {
-      EXPECT_LE(
-          RelativeError(Diffs(*net(true).output_blobs()[0]), Diffs(*net(false).output_blobs()[0])),
-          KinkTolerance());
-    }
+    if (followers && !lean()) ExpectSameDiff("a");
   }
 }
 
@@ -198,14 +37,15 @@ TEST_P(EngineTest, LargeLayersOnAnyNumberOfThreads) {
     for (const auto& [channels, side] : {std::pair(32, 50), std::pair(256, 41)}) {
       Layers layers(2, channels, side, side);
       layers.Convolution("first", channels).Relu();  // So that its diff can overwrite it.
-      Build(layers.Convolution("a", channels).Product("b", 13));
+      layers.Convolution("a", channels).Convolution("b", 272, "kernel_size: 1");
+      Build(layers.Convolution("c", 48, "kernel_size: 3 stride: 2").Product("d", 13));
       // Keeps every ReLU open, so that none can flip.
       OnBoth([](Solver<float>&, Net<float>& net) {
         caffe_set(net.params()[1]->count(), 12.f, net.params()[1]->mutable_cpu_data());
       });
       ForwardAndBackward();
-      ExpectSameData("a");
-      ExpectSameData("b");
+      ExpectSameData("c");
+      ExpectSameData("d");
       ExpectSameGradients(GetParam().tolerance);
     }
   }
@@ -217,8 +57,14 @@ TEST_P(EngineTest, FirstLayerOfVgg) { CheckFirstLayerOfVgg(false); }
 TEST_P(EngineTest, FirstLayerOfVggWithInputDiff) { CheckFirstLayerOfVgg(true); }
 
 TEST_P(EngineTest, LayersOfResidualNets) {
-  const string pools[] = {"kernel_size: 3 stride: 2", "kernel_size: 3 stride: 2 pad: 1",
-                          "kernel_h: 2 kernel_w: 5 stride: 3 pad: 1", "global_pooling: true"};
+  const string pools[] = {"kernel_size: 3 stride: 2",
+                          "kernel_size: 3 stride: 2 pad: 1",
+                          "kernel_h: 2 kernel_w: 5 stride: 3 pad: 1",
+                          "global_pooling: true",
+                          "pool: AVE kernel_size: 3 stride: 2 pad: 1",
+                          "pool: AVE kernel_size: 2 stride: 2",
+                          "pool: AVE kernel_size: 2 stride: 2 round_mode: FLOOR",
+                          "pool: AVE global_pooling: true"};
   for (const string& pool : pools) {
     for (const string statistics : {"false", "true"}) {
       Layers layers(3, 20, 19, 22);
@@ -258,24 +104,23 @@ TEST_P(EngineTest, GradientsAccumulateAndEveryBlobIsRightOrRefused) {
   ForwardAndBackward();
   ForwardAndBackward();
   ExpectSameGradients(KinkTolerance());
-  for (const char* blob : {"pool_b", "pool_c", "d", "e"}) {
-    ExpectSameData(blob);
-    EXPECT_LE(
-        RelativeError(Diffs(*net(true).blob_by_name(blob)), Diffs(*net(false).blob_by_name(blob))),
-        KinkTolerance())
-        << blob;
+  for (const char* blob : {"pool_c", "d", "e"}) ExpectSameData(blob), ExpectSameDiff(blob);
+  if (lean()) {
+    Caffe::set_mode(GetParam().mode);
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      EXPECT_REFUSED(net(true).blob_by_name("b")->cpu_data(), "a lean net does not keep");
+    }
+    EXPECT_REFUSED(net(true).BackwardFromTo(5, 5), "cannot start or end there");
+    EXPECT_REFUSED(net(true).Backward(), "needs a forward pass before it");
+    return;
   }
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    EXPECT_REFUSED(net(true).blob_by_name("b")->cpu_data(), "stop the forward pass at 'relu_b'");
-  }
-  EXPECT_REFUSED(net(true).blob_by_name("a")->cpu_diff(), "does not keep the diff of blob 'a'");
-  EXPECT_REFUSED(net(true).BackwardFromTo(5, 5), "cannot start or end there");
-  if (GetParam().mode == Caffe::CPU) {
-    EXPECT_REFUSED(net(true).blob_by_name("a")->cpu_data(), "overwrites blob 'a'");
-    EXPECT_REFUSED(net(true).Backward(), "overwrites blob 'a'");
-    net(true).Forward();
-  }
-  ExpectSameData("a");
+  OnBoth([](Solver<float>&, Net<float>& net) {
+    net.Backward();
+    FillCoarse(net.blob_by_name("b").get(), true);
+    net.BackwardFromTo(3, 2);  // Inside what a lean net would fuse.
+  });
+  ExpectSameGradients(KinkTolerance());
+  for (const string& blob : net(true).blob_names()) ExpectSameData(blob), ExpectSameDiff(blob);
 }
 
 TEST_P(EngineTest, PartialPassesAndEditsActAsInCaffe) {
@@ -339,6 +184,7 @@ TEST_P(EngineTest, RepeatsExactly) {
   std::vector<double> results[2];
   for (auto& result : results) {
     Build(SmallVgg().Add("loss", "TanH", "loss_weight: 1"));
+    Caffe::set_mode(GetParam().mode);
     solvers_[true]->Step(5);
     result = Values(*net(true).params()[0]);
   }
@@ -348,8 +194,13 @@ TEST_P(EngineTest, RepeatsExactly) {
 INSTANTIATE_TEST_SUITE_P(
     Engines, EngineTest,
     testing::Values(EngineCase{"Cpu", Caffe::CPU, NetParameter::FP32, 1e-4},
+                    EngineCase{"CpuLean", Caffe::CPU, NetParameter::FP32, 1e-4, true},
+                    EngineCase{"CpuBf16", Caffe::CPU, NetParameter::BF16, 2e-2},
+                    EngineCase{"CpuBf16Lean", Caffe::CPU, NetParameter::BF16, 2e-2, true},
                     EngineCase{"GpuTf32", Caffe::GPU, NetParameter::FP32, 3e-3},
-                    EngineCase{"GpuBf16", Caffe::GPU, NetParameter::BF16, 2e-2}),
+                    EngineCase{"GpuTf32Lean", Caffe::GPU, NetParameter::FP32, 3e-3, true},
+                    EngineCase{"GpuBf16", Caffe::GPU, NetParameter::BF16, 2e-2},
+                    EngineCase{"GpuBf16Lean", Caffe::GPU, NetParameter::BF16, 2e-2, true}),
     [](const auto& info) { return info.param.name; });
 
 }  // namespace caffe

@@ -10,6 +10,7 @@ import numpy as np
 from workload import (
     FEATURES,
     LEAF_UPDATE_BATCHES,
+    RESNET_BLOCKS,
     Workload,
     serve,
 )
@@ -23,7 +24,7 @@ from spdrf.net.timing import Stepper
 FACES = 512
 
 
-def with_backbone(net: Message, architecture: str) -> Message:
+def with_backbone(net: Message, architecture: str, width: float) -> Message:
     """All of it trains, and it ends in the blob `features`."""
     settings = {"architecture": architecture, "train_from": ""}
     blob = nets.add(net, "trunk", backbones.BACKBONE, "data", backbone_param=settings)
@@ -38,7 +39,11 @@ def with_backbone(net: Message, architecture: str) -> Message:
         top=["features"],
         inner_product_param=filled,
     )
-    return backbones.expanded(net)
+    net = backbones.expanded(net)
+    for layer in nets.layers_of(net, "Convolution") if architecture in RESNET_BLOCKS else []:
+        layer.convolution_param.num_output = int(layer.convolution_param.num_output * width)
+        layer.convolution_param.weight_filler.type = "xavier"
+    return net
 
 
 def random_faces(side: int) -> Path:
@@ -71,7 +76,7 @@ def build(work: Workload) -> Callable[[int], float]:
         data.face_param.scale.append(1 / 64)
         net.layer.append(data)
         net = nets.reading(net, random_faces(data.face_param.face_size))
-        net = with_backbone(net, work.net)
+        net = with_backbone(net, work.net, work.width)
     net.layer.extend(forest)
     hardware = Hardware(work.gpu, work.variant, work.precision)
     if work.net == "leaves":

@@ -1,90 +1,23 @@
 """PyTorch's side of the benchmark. It is spared the data: its one batch waits on the device."""
 
-import math
-import time
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch_models import LEAVES, Forest, network
 from workload import (
-    DEPTH,
+    CACHED_FEATURES,
     FEATURES,
+    FOLDS,
     LEAF_UPDATE_BATCHES,
     LEAF_UPDATE_ITERATIONS,
-    RESNET_WIDTHS,
+    NARROW,
     TREES,
-    VGG_BLOCKS,
-    VGG_WIDTHS,
     Workload,
     serve,
+    timed,
 )
-
-LEAVES = 2 ** (DEPTH - 1)
-
-
-def vgg(blocks: tuple[int, ...], side: int) -> nn.Module:
-    layers, channels = [], 3
-    for count, width in zip(blocks, VGG_WIDTHS, strict=True):
-        for _ in range(count):
-            layers += [nn.Conv2d(channels, width, 3, padding=1), nn.ReLU(inplace=True)]
-            channels = width
-        layers.append(nn.MaxPool2d(2, ceil_mode=side % 2 == 1))
-        side = (side + 1) // 2
-    layers.append(nn.Flatten())
-    for inputs in (channels * side * side, 4096):
-        layers += [nn.Linear(inputs, 4096), nn.ReLU(inplace=True), nn.Dropout()]
-    return nn.Sequential(*layers, nn.Linear(4096, FEATURES))
-
-
-def unit(channels: int, width: int, kernel: int, stride: int) -> nn.Module:
-    convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(width))
-
-
-class Residual(nn.Module):  # type: ignore[misc]
-    def __init__(self, channels: int, width: int) -> None:
-        super().__init__()
-        stride = width // channels
-        self.branch = nn.Sequential(
-            unit(channels, width, 3, stride), nn.ReLU(inplace=True), unit(width, width, 3, 1)
-        )
-        self.shortcut = nn.Identity() if stride == 1 else unit(channels, width, 1, stride)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (self.branch(images) + self.shortcut(images)).relu_()
-
-
-def resnet18() -> nn.Module:
-    layers, channels = [unit(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)], 64
-    for width in RESNET_WIDTHS:
-        layers += [Residual(channels, width), Residual(width, width)]
-        channels = width
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, FEATURES))
-
-
-class Forest(nn.Module):  # type: ignore[misc]
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.index = nn.Buffer(
-            torch.stack([torch.randperm(FEATURES)[: LEAVES - 1] for _ in range(TREES)])
-        )
-        self.mean = nn.Buffer(torch.linspace(0, 70, LEAVES).repeat(TREES, 1))
-        self.variance = nn.Buffer(torch.full((TREES, LEAVES), 400.0))
-
-    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        """Each sample's log-likelihood."""
-        splits = self.backbone(inputs).float()[:, self.index]
-        branches = nn.functional.logsigmoid(torch.stack([splits, -splits], -1))
-        reach = branches[:, :, 0]
-        for level in range(1, DEPTH - 1):
-            reach = (
-                reach[..., None] + branches[:, :, 2**level - 1 : 2 ** (level + 1) - 1]
-            ).flatten(2)
-        squares = (labels[:, None, None] - self.mean) ** 2 / self.variance
-        joint = reach - (squares + torch.log(2 * math.pi * self.variance)) / 2
-        return joint.flatten(1).logsumexp(1) - math.log(TREES)
 
 
 def leaf_update(work: Workload) -> Callable[[], object]:
@@ -121,11 +54,7 @@ def network_step(work: Workload, device: str) -> Callable[[], object]:
         inputs = torch.randn(work.batch, FEATURES, requires_grad=True)
         return lambda: model(inputs, labels).mean().neg().backward()
 
-    model = Forest(resnet18() if work.net == "resnet18" else vgg(VGG_BLOCKS[work.net], work.side))
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight)
-    nn.init.normal_(model.backbone[-1].weight, std=0.005)
+    model = network(work)
     layout = torch.channels_last if tuned else torch.contiguous_format
     model.to(device, memory_format=layout).train(work.training)
     inputs = torch.randn(work.batch, 3, work.side, work.side, device=device).to(
@@ -135,6 +64,7 @@ def network_step(work: Workload, device: str) -> Callable[[], object]:
         model.backbone.bfloat16()  # Or autocast would round the weights anew for every batch.
     solver = torch.optim.SGD(model.parameters(), 1e-5, 0.9, weight_decay=5e-4, fused=tuned or None)
     if work.variant not in ("eager", "tuned"):
+        torch._inductor.config.freezing = not work.training  # Folds and packs the weights once.
         model = torch.compile(model, mode=work.variant)
 
     def step() -> None:
@@ -151,24 +81,37 @@ def network_step(work: Workload, device: str) -> Callable[[], object]:
     return step
 
 
+def heads_step(work: Workload) -> Callable[[], object]:
+    """One step of every fold's head, as one batch. It is spared the leaf update and all files."""
+    cached, labels = torch.randn(8000, CACHED_FEATURES), 70 * torch.rand(8000)
+    shapes = (CACHED_FEATURES, NARROW), (1, NARROW), (NARROW, FEATURES), (1, FEATURES)
+    parameters = [nn.Parameter(0.01 * torch.randn(FOLDS, *shape)) for shape in shapes]
+    forest = Forest(nn.Identity())
+    solver = torch.optim.SGD(parameters, 1e-5, 0.9, weight_decay=5e-4, fused=True)
+
+    def loss(rows: Tensor) -> Tensor:
+        narrow = torch.baddbmm(parameters[1], cached[rows], parameters[0])
+        features = torch.baddbmm(parameters[3], narrow, parameters[2])
+        return -forest(features.flatten(0, 1), labels[rows].flatten()).sum() / work.batch
+
+    chosen = loss if work.variant == "tuned" else torch.compile(loss, mode=work.variant)
+
+    def step() -> None:
+        chosen(torch.randint(len(cached), (FOLDS, work.batch))).backward()
+        solver.step()
+        solver.zero_grad()
+
+    return step
+
+
 def build(work: Workload) -> Callable[[int], float]:
     torch.manual_seed(0)
     if work.gpu is not None:
         torch.cuda.set_device(work.gpu)
     device = "cpu" if work.gpu is None else "cuda"
-    step = leaf_update(work) if work.net == "leaves" else network_step(work, device)
-    synchronize = getattr(torch, device).synchronize
-
-    def seconds_a_step(steps: int) -> float:
-        synchronize()
-        started = time.perf_counter()
-        for _ in range(steps):
-            step()
-        synchronize()
-        return (time.perf_counter() - started) / steps
-
-    seconds_a_step(1 if device == "cpu" else 4)
-    return seconds_a_step
+    special = {"leaves": leaf_update, "heads": heads_step}.get(work.net)
+    step = special(work) if special else network_step(work, device)
+    return timed(step, getattr(torch, device).synchronize, 1 if device == "cpu" else 4)
 
 
 if __name__ == "__main__":

@@ -3,28 +3,54 @@
 import json
 import resource
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 # Convolutions in each of the five blocks.
 VGG_BLOCKS = {"vgg11": (1, 1, 2, 2, 2), "vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
 VGG_WIDTHS = (64, 128, 256, 512, 512)
-RESNET_WIDTHS = (64, 128, 256, 512)
+# Residual blocks in each of the four stages.
+RESNET_BLOCKS = {
+    "resnet18": (2, 2, 2, 2),
+    "resnet34": (3, 4, 6, 3),
+    "resnet50": (3, 4, 6, 3),
+    "resnet101": (3, 4, 23, 3),
+    "resnet50_clip": (3, 4, 6, 3),
+}
 TREES, DEPTH, FEATURES = 5, 6, 128
+FOLDS, CACHED_FEATURES, NARROW = 82, 2048, 32
 LEAF_UPDATE_BATCHES, LEAF_UPDATE_ITERATIONS = 50, 20
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`net` is a backbone under the forest, the "forest" alone, or the update of its "leaves"."""
+    """`net` is a backbone under the forest, the "forest" alone, the update of its "leaves",
+    or the "heads" of `FOLDS` folds on cached features."""
 
     net: str = "vgg16"
     training: bool = True
     batch: int = 32
     side: int = 224
+    width: float = 1  # Of a ResNet, as a multiple of the usual.
     precision: str = "fp32"
     gpu: int | None = None
-    variant: str = ""  # An engine of ours, or a way to run PyTorch.
+    variant: str = ""  # An engine of ours, or a way to run a peer.
+
+
+def timed(
+    step: Callable[[], object], synchronize: Callable[[], object] = lambda: None, warm_up: int = 1
+) -> Callable[[int], float]:
+    def seconds_a_step(steps: int) -> float:
+        synchronize()
+        started = time.perf_counter()
+        for _ in range(steps):
+            step()
+        synchronize()
+        return (time.perf_counter() - started) / steps
+
+    seconds_a_step(warm_up)
+    return seconds_a_step
 
 
 def serve(build: Callable[[Workload], Callable[[int], float]]) -> None:

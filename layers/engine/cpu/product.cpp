@@ -5,6 +5,8 @@
 #include <libxsmm.h>
 #endif
 
+#include "caffe/common.hpp"
+
 namespace caffe {
 
 Product::Product(const Shape& shape) : shape_(shape) {
@@ -16,20 +18,26 @@ Product::Product(const Shape& shape) : shape_(shape) {
     return;
   }
   const float alpha = 1, beta = shape.add;
-  const int flags = shape.left_transposed ? LIBXSMM_GEMM_FLAG_TRANS_B : 0;
   const int prefetch = LIBXSMM_GEMM_PREFETCH_AL2;
-  kernel_ =
-      libxsmm_smmdispatch(shape.columns, shape.rows, shape.depth, &shape.right_pitch,
-                          &shape.left_pitch, &shape.out_pitch, &alpha, &beta, &flags, &prefetch);
+  const auto generate = [&](auto dispatch, int flags) {
+    return reinterpret_cast<decltype(kernel_)>(
+        dispatch(shape.columns, shape.rows, shape.depth, &shape.right_pitch, &shape.left_pitch,
+                 &shape.out_pitch, &alpha, &beta, &flags, &prefetch));
+  };
+  kernel_ = shape.bf16 ? generate(libxsmm_bsmmdispatch, LIBXSMM_GEMM_FLAG_VNNI_A)
+                       : generate(libxsmm_smmdispatch,
+                                  shape.left_transposed ? LIBXSMM_GEMM_FLAG_TRANS_B : 0);
 #endif
 }
 
-void Product::operator()(const float* left, const float* right, float* out,
-                         const float* next_right) const {
+void Product::operator()(const void* left, const void* right, float* out,
+                         const void* next_right) const {
   if (kernel_) return kernel_(right, left, out, next_right, left, out);
+  CHECK(!shape_.bf16) << "libxsmm has no bf16 kernel for this layer; use fp32";
   cblas_sgemm(CblasRowMajor, shape_.left_transposed ? CblasTrans : CblasNoTrans, CblasNoTrans,
-              shape_.rows, shape_.columns, shape_.depth, 1, left, shape_.left_pitch, right,
-              shape_.right_pitch, shape_.add, out, shape_.out_pitch);
+              shape_.rows, shape_.columns, shape_.depth, 1, static_cast<const float*>(left),
+              shape_.left_pitch, static_cast<const float*>(right), shape_.right_pitch, shape_.add,
+              out, shape_.out_pitch);
 }
 
 }  // namespace caffe

@@ -14,15 +14,17 @@ class Product {
     int left_pitch, right_pitch, out_pitch;
     bool add = false;
     bool left_transposed = false;  // Stored as depth x rows.
+    // Both operands are bf16, the depth is even, and each two rows of the right are interleaved.
+    bool bf16 = false;
   };
 
   explicit Product(const Shape& shape);
   // `next_right` is fetched into the cache meanwhile. It need not be valid memory.
-  void operator()(const float* left, const float* right, float* out, const float* next_right) const;
+  void operator()(const void* left, const void* right, float* out, const void* next_right) const;
 
  private:
   const Shape shape_;
-  void (*kernel_)(const float*, const float*, float*, ...) = nullptr;
+  void (*kernel_)(const void*, const void*, float*, ...) = nullptr;
 };
 
 }  // namespace caffe

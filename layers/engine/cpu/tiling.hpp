@@ -7,7 +7,7 @@
 
 #include "engine/buffer.hpp"
 #include "engine/cpu/threads.hpp"
-#include "engine/cpu/vector_code.hpp"
+#include "engine/cpu/value_type.hpp"
 #include "engine/kernels.hpp"
 
 namespace caffe {
@@ -32,8 +32,7 @@ inline int TileCount(const ImageShape& shape) {
 }
 
 inline TiledImage Tiled(const ImageShape& shape, const void* values) {
-  return {static_cast<float*>(const_cast<void*>(values)), shape.height, shape.width,
-          shape.channels};
+  return {const_cast<void*>(values), shape.height, shape.width, shape.channels};
 }
 
 // A block's output, or its diff. Writing the one leaves in `gates` what reading the other needs.
@@ -41,7 +40,8 @@ inline TiledImage TiledOutput(const BlockShape& shape, const void* values, Buffe
   TiledImage image = Tiled(shape.convolved, values);
   image.relu = shape.relu;
   image.pool = shape.pool;
-  if (shape.relu || shape.pool) {
+  image.average = shape.average;
+  if (shape.trains && (shape.relu || shape.pool)) {
     image.gates = gates->Reserve<int32_t>(size_t(TileCount(shape.convolved)) * image.channels);
   }
   return image;
@@ -53,6 +53,19 @@ inline float* ScratchFor(Scratch use, size_t count) {
   static thread_local std::vector<Buffer> buffers(kScratchUses, Buffer(Caffe::CPU));
   return buffers[use].Reserve<float>(count);
 }
+
+// Scratch memory with a part for each thread.
+class ThreadScratch {
+ public:
+  ThreadScratch(Scratch use, size_t count)
+      : pitch_((count / kChannelStep + 1) * kChannelStep),
+        memory_(ScratchFor(use, omp_get_max_threads() * pitch_)) {}
+  float* own() const { return memory_ + omp_get_thread_num() * pitch_; }
+
+ private:
+  const size_t pitch_;
+  float* const memory_;
+};
 
 // Each shard sums its own share of a gradient; the shares are then added in a fixed order.
 class ShardSums {

@@ -1,12 +1,9 @@
-// Compiled once for each instruction set, which INSTRUCTION_SET puts into the name of its table.
+// Compiled once for each instruction set and type, which INSTRUCTION_SET puts into the name of its
+// table.
 #include "engine/cpu/vector_code.hpp"
 
+#include "engine/cpu/values.hpp"
 #include "engine/cpu/winograd_math.hpp"
-#include "support/lanes.hpp"
-
-#ifdef __AVX512F__
-#include <immintrin.h>
-#endif
 
 #define INLINED __attribute__((always_inline))
 
@@ -24,14 +21,15 @@ struct Tile {
     const ptrdiff_t width = (image.width + kPool) >> kPool,
                     height = (image.height + kPool) >> kPool;
     row_pitch = width * channels;
-    corner = image.values + (tile / across / down * height + (top >> kPool)) * row_pitch +
+    corner = static_cast<Value*>(image.values) +
+             (tile / across / down * height + (top >> kPool)) * row_pitch +
              (left >> kPool) * channels;
     gates = image.gates ? image.gates + tile * channels : nullptr;
   }
   HOST_DEVICE bool Has(int y, int x) const {
     return (y < 0 ? top > 0 : y < rows) && (x < 0 ? left > 0 : x < columns);
   }
-  HOST_DEVICE float* Pixel(int y, int x) const {
+  HOST_DEVICE Value* Pixel(int y, int x) const {
     return corner + (y >> kPool) * row_pitch + (x >> kPool) * channels;
   }
   HOST_DEVICE int32_t* Gates(int y, int x) const {
@@ -41,13 +39,14 @@ struct Tile {
 
   ptrdiff_t channels, row_pitch;
   int across, left, top, columns, rows;
-  float* corner;
+  Value* corner;
   int32_t* gates;
 };
 
 template <typename Transform, bool kGated, bool kPool>
 void ReadTiles(const TiledImage& image, Range tiles, Range channels, TileBuffer out, float* sums) {
   constexpr int kBorder = (Transform::kIn - 4) / 2;
+  const float share = image.average ? 0.25f : 1;
   for (int t = 0; t < tiles.count; ++t) {
     const Tile<kPool> tile(image, tiles.first + t);
     for (int i = 0; i < channels.count; i += kLanes) {
@@ -59,7 +58,8 @@ void ReadTiles(const TiledImage& image, Range tiles, Range channels, TileBuffer 
             y -= kBorder, x -= kBorder;
             if (!tile.Has(y, x)) return Floats{};
             if (x >= kBorder) __builtin_prefetch(tile.Pixel(y, x + 4) + c);  // The next tile's.
-            Floats value = At(tile.Pixel(y, x) + c);
+            Floats value = Load(tile.Pixel(y, x) + c);
+            if (kPool) value *= share;
             if (kGated) value = (At(tile.Gates(y, x) + c) & tile.Gate(y, x)) != 0 ? value : 0;
             if (y >= 0 && y < 4 && x >= 0 && x < 4) sum += value;
             return value;
@@ -79,61 +79,77 @@ void Read(const TiledImage& image, Range tiles, Range channels, const TileBuffer
                  : ReadTiles<Transform, false, false>)(image, tiles, channels, out, sums);
 }
 
-// An image is far larger than the cache, and is not read again until all of it is written.
-HOST_DEVICE void Stream(Floats value, float* target) {
-#ifdef __AVX512F__
-  _mm512_stream_ps(target, value);
-#else
-  At(target) = value;
-#endif
-}
+enum class Ending { kPlain, kResidual, kMax, kAverage };
 
-template <typename Transform, int kSide>
+template <Ending kEnding, bool kGated>
 void WriteTiles(TileBuffer in, Range tiles, Range channels, const float* bias,
-                const TiledImage& image) {
+                const TiledImage image) {
+  constexpr bool kPool = kEnding == Ending::kMax || kEnding == Ending::kAverage;
+  constexpr int kSide = kPool ? 2 : 1;
   const float floor = image.relu ? 0 : -__builtin_inff();
   for (int t = 0; t < tiles.count; ++t) {
-    const Tile<kSide == 2> tile(image, tiles.first + t);
+    const Tile<kPool> tile(image, tiles.first + t);
     for (int i = 0; i < channels.count; i += kLanes) {
       const int c = channels.first + i;
       const float* const source = in.values + t * in.tile_pitch + i;
-      Floats sums[4][4];
-      TransformSquare<Transform>(
-          [&](int y, int x)
-              INLINED { return At(source + (y * Transform::kIn + x) * in.place_pitch); },
-          [&](int y, int x, Floats value) INLINED { sums[y][x] = value; });
       const Floats offset = bias ? At(bias + c) : Floats{};
+      Floats sums[4][4];
+      TransformSquare<OutputTransform>(
+          [&](int y, int x) INLINED { return At(source + (y * 6 + x) * in.place_pitch); },
+          [&](int y, int x, Floats value) INLINED { sums[y][x] = value; });
       Bits gates{};
 #pragma GCC unroll 16
       for (int window = 0; window < 16 / kSide / kSide; ++window) {
         const int top = window / (4 / kSide) * kSide, left = window % (4 / kSide) * kSide;
         if (!tile.Has(top, left)) continue;
-        Floats best = sums[top][left];
+        Value* const target = tile.Pixel(top, left) + c;
+        Floats result = kEnding == Ending::kAverage ? Floats{} : sums[top][left];
         Bits winner = Bits{} + tile.Gate(top, left);
 #pragma GCC unroll 4
-        for (int place = 1; place < kSide * kSide; ++place) {
-          const int y = top + place / kSide, x = left + place % kSide;
-          if (!tile.Has(y, x)) continue;
-          winner = sums[y][x] > best ? tile.Gate(y, x) : winner;
-          best = sums[y][x] > best ? sums[y][x] : best;
+        for (int place = kEnding == Ending::kMax; kPool && place < 4; ++place) {
+          const int y = top + place / 2, x = left + place % 2;
+          if (kEnding == Ending::kAverage) {
+            const Floats value = sums[y][x] + offset;
+            gates |= value > floor ? Bits{} + tile.Gate(y, x) : 0;
+            result += 0.25f * (floor > value ? floor : value);
+          } else if (tile.Has(y, x)) {
+            winner = sums[y][x] > result ? tile.Gate(y, x) : winner;
+            result = sums[y][x] > result ? sums[y][x] : result;
+          }
         }
-        best += offset;
-        gates |= best > floor ? winner : 0;
-        Stream(best < floor ? floor : best, tile.Pixel(top, left) + c);
+        if (kEnding == Ending::kResidual) {
+          const Value* const residual = static_cast<const Value*>(image.residual) +
+                                        (target - static_cast<Value*>(image.values));
+          __builtin_prefetch(residual + 4 * tile.channels);  // The next tile's.
+          result += Load(residual);
+        }
+        if (kEnding != Ending::kAverage) {
+          result += offset;
+          gates |= result > floor ? winner : 0;
+          result = floor > result ? floor : result;
+        }
+        // An image is far larger than the cache, and is not read again until all of it is written.
+        kEnding == Ending::kResidual ? Store(result, target) : Stream(result, target);
       }
-      if (tile.gates) At(tile.gates + c) = gates;
+      if (kGated) At(tile.gates + c) = gates;
     }
   }
-#ifdef __AVX512F__
-  _mm_sfence();
-#endif
+  FinishStreams();
 }
 
-template <typename Transform>
+template <Ending kEnding>
+void WriteEnding(const TileBuffer& in, Range tiles, Range channels, const float* bias,
+                 const TiledImage& image) {
+  (image.gates ? WriteTiles<kEnding, true> : WriteTiles<kEnding, false>)(in, tiles, channels, bias,
+                                                                         image);
+}
+
 void Write(const TileBuffer& in, Range tiles, Range channels, const float* bias,
            const TiledImage& image) {
-  (image.pool ? WriteTiles<Transform, 2> : WriteTiles<Transform, 1>)(in, tiles, channels, bias,
-                                                                     image);
+  if (image.residual) return WriteTiles<Ending::kResidual, false>(in, tiles, channels, bias, image);
+  (image.average ? WriteEnding<Ending::kAverage>
+   : image.pool  ? WriteEnding<Ending::kMax>
+                 : WriteEnding<Ending::kPlain>)(in, tiles, channels, bias, image);
 }
 
 // Calls visit(first tap of the first lane, its place in the buffer) for each group of filters.
@@ -224,9 +240,7 @@ void Descend(const Descent& settings, int count, const float* __restrict gradien
 
 extern const VectorCode INSTRUCTION_SET(Code){Read<InputTransform>,
                                               Read<OutputGradientTransform>,
-                                              Read<NoTransform>,
-                                              Write<OutputTransform>,
-                                              Write<NoTransform>,
+                                              Write,
                                               TransformFilters,
                                               AddFilterGradients,
                                               Transpose,

@@ -1,5 +1,5 @@
 // The loops that need the CPU's vector unit. vector_code.cpp is compiled once for each instruction
-// set, so it may include only plain data and HOST_DEVICE functions.
+// set and type of activation, so it may include only plain data and HOST_DEVICE functions.
 //
 // Images are cut into tiles of 4 x 4 pixels, numbered across rows and then across samples.
 // Channel counts and ranges are multiples of kChannelStep.
@@ -20,9 +20,10 @@ struct Range {
 
 // A block's convolved image, or its diff, as it is stored.
 struct TiledImage {
-  float* values;  // Channels-last; half the height and width if pooled.
+  void* values;  // Channels-last, in the table's type; half the height and width if pooled.
   int height, width, channels;
-  bool relu, pool;
+  bool relu, pool, average;
+  const void* residual;  // Or null. It is added before the ReLU.
   // tiles x channels, or null: a bit for each pixel of the tile that passes the gradient.
   int32_t* gates;
 };
@@ -46,13 +47,11 @@ struct VectorCode {
   using Read = void(const TiledImage&, Range tiles, Range channels, const TileBuffer&, float* sums);
   Read* read_patches;    // With a border of one pixel, by InputTransform: 36 places.
   Read* read_gradients;  // By OutputGradientTransform: 36 places.
-  Read* read_pixels;     // 16 places.
 
-  // Buffer to image, with any bias, ReLU and pooling; it sets the gates.
+  // Buffer to image, with any bias, residual, ReLU and pooling; it sets the gates.
   using Write = void(const TileBuffer&, Range tiles, Range channels, const float* bias,
                      const TiledImage&);
   Write* write_products;  // By OutputTransform.
-  Write* write_pixels;
 
   // In these buffers, inputs take the place of tiles, and outputs that of channels.
   void (*transform_filters)(const Filters&, Range inputs, Range outputs, const TileBuffer&);
@@ -65,7 +64,7 @@ struct VectorCode {
   void (*descend)(const Descent&, int count, const float* gradient, float* weight, float* history);
 };
 
-// For the best instruction set that this CPU has.
+// For floats, in the best instruction set that this CPU has.
 const VectorCode& Vectors();
 
 }  // namespace caffe

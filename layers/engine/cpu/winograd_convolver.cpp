@@ -55,6 +55,7 @@ struct Geometry {
 };
 
 struct Job {
+  const VectorCode& code;
   TiledImage source;
   const ShardSums* source_sums;  // Or null.
   // The convolution, unless `filters` is null.
@@ -129,7 +130,7 @@ class Runner {
     const int readers = together_ ? shards_ : 1;
     Share(readers, [&](int reader) {
       const Range own = Piece(tiles.count, CeilDivide(tiles.count, readers), reader);
-      Vectors().read_patches(job_.source, {tiles.first + own.first, own.count},
+      job_.code.read_patches(job_.source, {tiles.first + own.first, own.count},
                              {0, geometry_.inputs},
                              Placed(patches_, patch_memory_, team, own.first),
                              job_.source_sums ? job_.source_sums->of(team + reader) : nullptr);
@@ -161,7 +162,7 @@ class Runner {
       multiply(patches.values + place * patches.place_pitch, right,
                products.values + place * products.place_pitch, right + filters.place_pitch);
     }
-    Vectors().write_products(products, {tiles.first + own.first, own.count}, {panel * width, width},
+    job_.code.write_products(products, {tiles.first + own.first, own.count}, {panel * width, width},
                              job_.bias, job_.result);
   }
 
@@ -173,7 +174,7 @@ class Runner {
     const TileBuffer patches = Placed(patches_, patch_memory_, team);
     const TileBuffer diffs = Placed(diffs_, memory, 0);
     const TileBuffer sums = Placed(geometry_.panel, sum_memory_ + team * geometry_.size(), panel);
-    Vectors().read_gradients(job_.result_diff, tiles, {panel * width, width}, diffs, nullptr);
+    job_.code.read_gradients(job_.result_diff, tiles, {panel * width, width}, diffs, nullptr);
     const Product multiply({geometry_.inputs, width, tiles.count, int(patches.tile_pitch), width,
                             width, !first, true});
     for (int place = places.first; place < places.first + places.count; ++place) {
@@ -214,10 +215,12 @@ float* WinogradConvolver::TransformForward() {
   return memory;
 }
 
-void WinogradConvolver::Forward(const void* input, const float* bias, void* output) {
+void WinogradConvolver::Forward(const void* input, const float* bias, const void* residual,
+                                void* output) {
   float* const filters = keeps_filters_ ? filters_.get<float>() : TransformForward();
-  const Job job{Tiled(shape_.input, input), nullptr, filters, bias,
-                TiledOutput(shape_, output, &gates_)};
+  Job job{code_, Tiled(shape_.input, input),          nullptr, filters,
+          bias,  TiledOutput(shape_, output, &gates_)};
+  job.result.residual = residual;
   Runner(job, TileCount(shape_.input)).Run();
 }
 
@@ -238,7 +241,8 @@ void WinogradConvolver::Backward(const void* input, const float* weights, const 
     std::fill_n(weight_gradient.values, 9 * size_t(geometry.inputs) * geometry.outputs, 0.f);
   }
   const ShardSums bias_sums(kBiasSums, geometry.inputs);
-  const Job job{TiledOutput(shape_, output_diff, &gates_),
+  const Job job{code_,
+                TiledOutput(shape_, output_diff, &gates_),
                 &bias_sums,
                 filters,
                 nullptr,

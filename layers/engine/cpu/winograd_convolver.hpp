@@ -4,6 +4,7 @@
 // and transformed back, while it is still in the cache. The input's gradient is the same
 // convolution of the output's diff, with the filters turned. The weights' gradient is that second
 // convolution's own weight gradient, with the input as its diff, so both share one transform.
+// Its products are of floats even where activations are bf16, whose rounding it would magnify.
 #pragma once
 
 #include "engine/cpu/tiling.hpp"
@@ -13,11 +14,12 @@ namespace caffe {
 class WinogradConvolver : public Convolver {
  public:
   static bool Covers(const BlockShape& shape);
-  explicit WinogradConvolver(const BlockShape& shape) : shape_(shape) {}
+  WinogradConvolver(const BlockShape& shape, const ValueType& type)
+      : shape_(shape), code_(type.tiles) {}
 
   bool CanOverwriteInput() const override { return true; }
   void Pack(const float* weights) override;
-  void Forward(const void* input, const float* bias, void* output) override;
+  void Forward(const void* input, const float* bias, const void* residual, void* output) override;
   void Backward(const void* input, const float* weights, const void* output, void* output_diff,
                 void* input_diff, GradientTarget weight_gradient,
                 GradientTarget bias_gradient) override;
@@ -26,6 +28,7 @@ class WinogradConvolver : public Convolver {
   float* TransformForward();
 
   const BlockShape shape_;
+  const VectorCode& code_;
   const float* weights_ = nullptr;
   // Transformed filters take four times the weights' room, so are kept only while they last.
   bool keeps_filters_ = true;

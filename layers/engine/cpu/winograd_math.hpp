@@ -77,14 +77,6 @@ struct OutputGradientTransform {  // A
   }
 };
 
-struct NoTransform {
-  static constexpr int kIn = 4, kOut = 4;
-  template <typename T>
-  static HOST_DEVICE void Apply(const T (&in)[4], T (&out)[4]) {
-    for (int i = 0; i < 4; ++i) out[i] = in[i];
-  }
-};
-
 // Transforms a square along both axes: load(row, column) in, store(row, column, value) out.
 template <typename Transform, typename Load, typename Store>
 HOST_DEVICE void TransformSquare(const Load& load, const Store& store) {

@@ -27,11 +27,13 @@ class GpuConvolver : public Convolver {
     if (std::is_same_v<T, Bf16> && Stem::Covers(shape)) stem_.emplace(shape);
   }
 
+  bool NeedsOutput() const override { return shape_.relu && !shape_.pool; }
+
   void Pack(const float* weights) override {
     PackChannelsLast(filters_, weights, pitch_, weights_.Reserve<T>(filters_.samples * pitch_));
   }
 
-  void Forward(const void* input, const float* bias, void* output) override {
+  void Forward(const void* input, const float* bias, const void*, void* output) override {
     if (stem_) return stem_->Forward(input, weights_.get<T>(), bias, output);
     if (unfolds()) input = Unfolded(input);
     T* result = static_cast<T*>(output);

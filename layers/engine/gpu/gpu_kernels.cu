@@ -45,6 +45,7 @@ class GpuKernels : public Kernels {
                        {plain, false});
   }
 
+  bool CanPool(const BlockShape& shape) const override { return !shape.average; }
   std::unique_ptr<Convolver> MakeConvolver(const BlockShape& shape) const override {
     return GpuConvolver<T>::Covers(shape) ? std::make_unique<GpuConvolver<T>>(shape, cudnn_)
                                           : nullptr;

@@ -83,6 +83,10 @@ def gpu_count() -> int:
     return int(_caffe.gpu_count())
 
 
+def cpu_has_bf16() -> bool:
+    return bool(_caffe.cpu_has_bf16())
+
+
 def thread_count() -> int:
     return int(_caffe.thread_count())
 
@@ -116,17 +120,28 @@ def filter_by_state(net: Message) -> Message:
         return proto.NetParameter.FromString(_caffe.filter_net(net.SerializeToString()))
 
 
-def make_net(definition: Message, seed: int = 0) -> Net:
+@contextmanager
+def _making(what: str, lean: bool) -> Iterator[None]:
+    """A lean net keeps no blobs between the fast engine's layers, but those that Silence reads."""
+    before = _caffe.set_lean_nets(lean)
+    try:
+        with caffe_errors(f"in the {what}"):
+            yield
+    finally:
+        _caffe.set_lean_nets(before)
+
+
+def make_net(definition: Message, seed: int = 0, lean: bool = True) -> Net:
     """Build a net in the phase of its own state."""
     with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
         print(definition, file=file, flush=True)
         caffe.set_random_seed(seed)
-        with caffe_errors("in the net"):
+        with _making("net", lean):
             return caffe.Net(file.name, definition.state.phase)
 
 
 def make_solver(path: Path) -> Solver:
-    with caffe_errors("in the solver"):
+    with _making("solver", lean=True):
         return caffe.get_solver(str(path))
 
 

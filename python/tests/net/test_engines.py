@@ -1,5 +1,7 @@
 """The fast engine and the GPU against Caffe's own CPU code, through pycaffe."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -17,6 +19,7 @@ REFERENCE = Hardware(engine="caffe")
 # With the tolerance of a whole net's output, in relative norm.
 SETUPS = {
     "cpu": (Hardware(), 1e-4),
+    "cpu-bf16": (Hardware(precision="bf16"), 4e-2),
     "gpu-caffe": (Hardware(0, "caffe"), 1e-4),
     "gpu-tf32": (Hardware(0, "fast"), 5e-3),
     "gpu-bf16": (Hardware(0, "fast", "bf16"), 4e-2),
@@ -28,6 +31,8 @@ def setup(request):
     hardware, tolerance = SETUPS[request.param]
     if hardware.gpu is not None:
         request.getfixturevalue("gpu")
+    elif hardware.precision == "bf16" and not backend.cpu_has_bf16():
+        pytest.skip("this processor has no bf16")
     return hardware, tolerance
 
 
@@ -48,7 +53,9 @@ def test_vgg16_step(setup):
     hardware, tolerance = setup
     results = []
     for each in (REFERENCE, hardware):
-        stepper = Stepper(small_vgg16(), False, each)  # Takes two steps.
+        net = small_vgg16()
+        net.layer.add(name="keep", type="Silence", bottom=["pool3"])
+        stepper = Stepper(net, False, each)  # Takes two steps.
         blobs = {name: stepper.net.blobs[name].data.copy() for name in ("pool3", "fc7", "features")}
         steps = {name: blobs[0].diff.copy() for name, blobs in stepper.net.params.items()}
         results.append((blobs, steps))
@@ -67,34 +74,38 @@ def in_bf16(values):
     return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
 
 
-def test_vgg16_gradients_in_bf16(gpu):
+@pytest.mark.parametrize("setup", ["cpu-bf16", "gpu-bf16"], indirect=True)
+def test_vgg16_gradients_in_bf16(setup):
     """Each of Caffe's layers gets the rounded input that ours had, so the same ReLUs open."""
-    hardware, tolerance = SETUPS["gpu-bf16"]
+    hardware, tolerance = setup
     definition = nets.in_phase(small_vgg16(), "TRAIN")
-    pooled = {layer.bottom[0] for layer in nets.layers_of(definition, "Pooling")}
-    ours = Stepper(definition, False, hardware).net
-    weights = {name: [x.data.copy() for x in blobs] for name, blobs in ours.params.items()}
-    ours.clear_param_diffs()
+    made = []
+    for each in (REFERENCE, hardware):
+        each.activate()
+        own = deepcopy(definition)
+        each.configure(own)
+        for layer in filter(nets.lacks_filler, own.layer):
+            getattr(layer, nets.FILLED[layer.type]).weight_filler.type = "msra"
+        made.append(backend.make_net(own, lean=False))
+    reference, ours = made
+    weights = {name: [in_bf16(x.data) for x in blobs] for name, blobs in ours.params.items()}
+    backend.set_parameters(ours, weights)
     ours.forward()
-    seen = {name: ours.blobs[name].data.copy() for name in ours.blobs.keys() - pooled}
     ours.backward()
+    seen = {name: blob.data.copy() for name, blob in ours.blobs.items()}
     gradients = {name: blobs[0].diff.copy() for name, blobs in ours.params.items()}
 
-    reference = Stepper(definition, False, REFERENCE).net
+    REFERENCE.activate()
     backend.set_parameters(reference, weights)
-    reference.clear_param_diffs()
     for name in definition.layer[0].top:
         reference.blobs[name].data[...] = seen[name]
     for layer in definition.layer[1:]:
-        if layer.type in nets.FILLED:
+        if layer.type in (*nets.FILLED, "Pooling"):
             source = layer.bottom[0]
             assert relative_error(seen[source], reference.blobs[source].data) < tolerance / 10
-            reference.blobs[source].data[...] = in_bf16(seen[source])
-            reference.params[layer.name][0].data[...] = in_bf16(weights[layer.name][0])
+            rounds = layer.type == "Convolution" or hardware.gpu is not None
+            reference.blobs[source].data[...] = in_bf16(seen[source]) if rounds else seen[source]
         reference.forward(start=layer.name, end=layer.name)
-        if layer.name in pooled:  # Pooling adds the bias to sums that are rounded already.
-            sums, bias = reference.blobs[layer.name].data, weights[layer.name][1][:, None, None]
-            sums[...] = in_bf16(sums - bias) + bias
     reference.backward()
     for name in gradients.keys() - {"forest", "loss"}:
         assert relative_error(gradients[name], reference.params[name][0].diff) < tolerance, name
@@ -124,7 +135,7 @@ def test_an_absent_gpu_is_a_clear_error(spdrf):
 
 def make_net(text, engine):
     net = text_format.Parse(text, proto.NetParameter(engine=engine, force_backward=True))
-    return backend.make_net(net)
+    return backend.make_net(net, lean=False)
 
 
 def test_arrays_that_a_user_holds_stay_live():
@@ -155,8 +166,7 @@ def test_arrays_that_a_user_holds_stay_live():
     assert net.forward()["pool"].max() == unpooled.max() > 0
     del unpooled
     net.forward()
-    with pytest.raises(RuntimeError, match="engine: CAFFE"):
-        net.blobs["conv"].data  # noqa: B018
+    assert net.blobs["conv"].data.max() == net.blobs["pool"].data.max()
 
 
 def test_each_layer_of_real_vgg16_agrees(data):

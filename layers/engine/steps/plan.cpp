@@ -1,0 +1,102 @@
+#include "engine/steps/plan.hpp"
+
+#include <boost/make_shared.hpp>
+
+#include "caffe/layers/batch_norm_layer.hpp"
+#include "caffe/layers/conv_layer.hpp"
+#include "caffe/layers/eltwise_layer.hpp"
+#include "caffe/layers/pooling_layer.hpp"
+#include "caffe/layers/scale_layer.hpp"
+#include "caffe/layers/split_layer.hpp"
+#include "engine/cpu/threaded_relu_layer.hpp"
+#include "engine/stand_in.hpp"
+
+namespace caffe {
+namespace {
+
+template <typename Stock>
+class Member : public StandIn<Stock> {
+ public:
+  using Blobs = typename StandIn<Stock>::Blobs;
+  Member(const LayerParameter& param, Plan* plan, int index)
+      : StandIn<Stock>(param), plan_(plan), index_(index) {}
+
+ private:
+  bool TryForward(const Blobs&, const Blobs&) override { return plan_->Forward(index_); }
+  bool TryBackward(const Blobs&, bool, const Blobs&) override { return plan_->Backward(index_); }
+
+  Plan* const plan_;
+  const int index_;
+};
+
+}  // namespace
+
+shared_ptr<Layer<float>> Plan::CreateLayer(const LayerParameter& param, int index) {
+  const auto member = [&](auto* stock) -> shared_ptr<Layer<float>> {
+    return boost::make_shared<Member<std::remove_pointer_t<decltype(stock)>>>(param, this, index);
+  };
+  if (IsSquareConvolution(param)) return member(static_cast<ConvolutionLayer<float>*>(nullptr));
+  if (IsBatchNorm(param)) return member(static_cast<BatchNormLayer<float>*>(nullptr));
+  if (IsChannelScale(param)) return member(static_cast<ScaleLayer<float>*>(nullptr));
+  if (IsSumOfTwo(param)) return member(static_cast<EltwiseLayer<float>*>(nullptr));
+  if (IsRelu(param)) return member(static_cast<ThreadedReluLayer*>(nullptr));
+  if (IsPooling(param)) return member(static_cast<PoolingLayer<float>*>(nullptr));
+  if (IsSplit(param)) return member(static_cast<SplitLayer<float>*>(nullptr));
+  return nullptr;
+}
+
+void Plan::FindSteps(const Net<float>& net) {
+  net_ = &net;
+  while (entries_.size() < net.layers().size()) {
+    const Chain start(&net, entries_.size(), activations_.lean());
+    std::unique_ptr<Step> step;
+    for (const auto match : {MatchConvolution, MatchBlend, MatchPooling, MatchSplit}) {
+      if (!step) step = match(start, &activations_);
+    }
+    const int last = step ? step->chain().last() : start.first();
+    entries_.resize(last + 1, step ? std::make_shared<Entry>(Entry{std::move(step)}) : nullptr);
+  }
+}
+
+bool Plan::Forward(int index) {
+  Entry* const entry = entries_[index].get();
+  if (!entry) return false;
+  const Chain& chain = entry->step->chain();
+  entry->fused = Covers(chain) && Caffe::mode() == activations_.kernels().mode() &&
+                 (index == chain.first() ? entry->step->Prepare() : entry->fused);
+  for (Blob<float>* top : net_->top_vecs()[index]) {
+    const bool in_place = top == net_->bottom_vecs()[index][0];
+    // A Split's tops may share its bottom's memory.
+    if (!in_place && top->count() && top->data().unique()) Discard(top->data().get());
+  }
+  if (!entry->fused) return false;
+  if (index < chain.last()) return true;
+  entry->step->Forward();
+  for (int i = chain.first(); i < index; ++i) {
+    const Blob<float>* between = net_->top_vecs()[i][0];
+    if (between != chain.output() && between != chain.input())
+      activations_.Withhold(between->data());
+  }
+  return true;
+}
+
+bool Plan::Backward(int index) {
+  Entry* const entry = entries_[index].get();
+  if (!entry) return false;
+  if (!entry->fused) {
+    for (Blob<float>* bottom : net_->bottom_vecs()[index]) {
+      if (bottom->count() && ShadowAs<Withheld>(bottom->diff().get()))
+        Discard(bottom->diff().get());
+    }
+    return false;
+  }
+  const Chain& chain = entry->step->chain();
+  LOG_IF(FATAL, !Covers(chain)) << "a lean net runs layer '" << net_->layer_names()[index]
+                                << "' together with its neighbours, so a backward pass cannot "
+                                << "start or end there";
+  // `caffe time` runs even the layers that need no backward pass.
+  if (index == chain.last() && chain.trains()) entry->step->Backward();
+  return true;
+}
+
+}  // namespace caffe

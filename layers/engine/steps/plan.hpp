@@ -1,0 +1,42 @@
+// Which steps a net's layers belong to, and when each runs.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/engine.hpp"
+#include "engine/steps/step.hpp"
+
+namespace caffe {
+
+class Plan {
+ public:
+  Plan(std::shared_ptr<Kernels> kernels, bool lean, const Pass* pass)
+      : activations_(std::move(kernels), lean), pass_(*pass) {}
+
+  // A layer that asks this plan before it runs Caffe's code, or null if no step has its type.
+  shared_ptr<Layer<float>> CreateLayer(const LayerParameter& param, int index);
+  // Called once the net is built.
+  void FindSteps(const Net<float>& net);
+
+  // They return false if Caffe's code is to run instead.
+  bool Forward(int index);
+  bool Backward(int index);
+
+ private:
+  struct Entry {
+    std::unique_ptr<Step> step;
+    bool fused = false;  // In the latest forward pass.
+  };
+
+  bool Covers(const Chain& chain) const {
+    return pass_.Covers(chain.first()) && pass_.Covers(chain.last());
+  }
+
+  const Activations activations_;
+  const Pass& pass_;
+  const Net<float>* net_ = nullptr;
+  std::vector<std::shared_ptr<Entry>> entries_;  // By layer; null where it is in no step.
+};
+
+}  // namespace caffe
