@@ -77,7 +77,7 @@ class Runner {
         geometry_(job.source.channels, job.result.channels),
         tiles_(tiles),
         shards_(Shards()),
-        together_(geometry_.inputs * geometry_.outputs >= 256 * 256 || tiles < 24 * shards_),
+        together_(HasLargeFilters() || tiles < 24 * shards_),
         teams_(together_ ? 1 : shards_),
         strips_(together_ ? CeilDivide(shards_, geometry_.panels) : 1),
         batches_(teams_ * CeilDivide(tiles, teams_ * PreferredBatch())),
@@ -108,9 +108,14 @@ class Runner {
   }
 
  private:
+  bool HasLargeFilters() const {
+    return geometry_.inputs * geometry_.outputs >= (job_.gradient.values ? 256 : 512) * 256;
+  }
+
+  // A batch is also the depth of the gradient's products, which want more than the cache does.
   int PreferredBatch() const {
-    if (together_) return 192 * std::min(strips_, 4);
-    return 48;
+    if (together_) return (job_.gradient.values ? 192 : 96) * std::min(strips_, 4);
+    return job_.gradient.values || geometry_.inputs > 128 ? 48 : 24;
   }
 
   template <typename Task>
