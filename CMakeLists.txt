@@ -61,6 +61,10 @@ list(FILTER ours EXCLUDE REGEX "(vector|row)_code")
 add_library(caffe SHARED ${ours})
 target_link_libraries(caffe PUBLIC stock)
 target_compile_options(caffe PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wno-sign-compare>)
+# So that the compiler may turn the forest's sums into vector code. NaN and infinity still hold.
+file(GLOB forest_layers layers/forest/*_layer.cpp)
+set_source_files_properties(${forest_layers} PROPERTIES COMPILE_OPTIONS
+  "-fassociative-math;-fno-signed-zeros;-fno-trapping-math;-fno-math-errno")
 
 # The vector loops, once for each instruction set, and for bf16; one is picked at run time.
 function(add_vector_code name)

@@ -52,15 +52,15 @@ struct SampleLoss {
         const Dtype error = forest.TreeMean(team, t, reach) - label[i];
         sum += error * error / (2 * scale);
         for (int l : team.Share(leaves)) {
-          slope[l] = w / trees * error / scale * std::exp(reach[l]) *
-                     forest.gaussians[t * leaves + l].mean;
+          slope[l] =
+              w / trees * error / scale * Exp(reach[l]) * forest.gaussians[t * leaves + l].mean;
         }
       } else {
         const Dtype own = objective == CappedLikelihoodParameter::TREE_LIKELIHOOD
                               ? tree_log_likelihood[t]
                               : log_likelihood;
         sum -= own;
-        const Dtype factor = -w / trees * std::exp(tree_log_likelihood[t] - own);
+        const Dtype factor = -w / trees * Exp(tree_log_likelihood[t] - own);
         for (int l : team.Share(leaves)) slope[l] *= factor;
       }
     }

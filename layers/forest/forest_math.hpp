@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "support/portable.hpp"
+#include "support/elementary.hpp"
 
 namespace caffe {
 
@@ -21,14 +21,14 @@ struct Gaussian {
     return log_normaliser - (label - mean) * (label - mean) * half_precision;
   }
   HOST_DEVICE Dtype Below(Dtype label) const {
-    return std::erfc((mean - label) * std::sqrt(half_precision)) / 2;
+    return Erfc((mean - label) * std::sqrt(half_precision)) / 2;
   }
 };
 
 struct StandardExp {
   template <typename Real>
   HOST_DEVICE Real operator()(Real value) const {
-    return std::exp(value);
+    return Exp(value);
   }
 };
 
@@ -59,15 +59,15 @@ struct Leaves {
 
   // Leaves each leaf's share of the tree's likelihood in `posterior`. Real is one sample's
   // number, or a vector of several samples'.
-  template <typename Team, typename Real, typename Exp = StandardExp>
+  template <typename Team, typename Real, typename Exponential = StandardExp>
   HOST_DEVICE Likelihood<Real> TreePosterior(Team team, int tree, const Real* log_reach /* L */,
                                              Real label, Real* __restrict posterior /* L */,
-                                             Exp exp = {}) const {
+                                             Exponential exp = {}) const {
     Real peak = Real{} - INFINITY, total{};
     for (int l : team.Share(leaves)) {
       posterior[l] = log_reach[l] + gaussians[tree * leaves + l].LogDensity(label);
-      peak = posterior[l] > peak ? posterior[l] : peak;
     }
+    for (int l : team.Share(leaves)) peak = posterior[l] > peak ? posterior[l] : peak;
     peak = team.Max(peak);
     for (int l : team.Share(leaves)) total += posterior[l] = exp(posterior[l] - peak);
     total = team.Sum(total);
@@ -90,15 +90,14 @@ struct Leaves {
     }
     team.Sync();
     Dtype total = 0;
-    for (int t = 0; t < trees; ++t) total += std::exp(by_tree[t] - peak);
+    for (int t = 0; t < trees; ++t) total += Exp(by_tree[t] - peak);
     return peak + std::log(total / trees);
   }
 
   template <typename Team>
   HOST_DEVICE Dtype TreeMean(Team team, int tree, const Dtype* log_reach /* L */) const {
     Dtype sum = 0;
-    for (int l : team.Share(leaves))
-      sum += std::exp(log_reach[l]) * gaussians[tree * leaves + l].mean;
+    for (int l : team.Share(leaves)) sum += Exp(log_reach[l]) * gaussians[tree * leaves + l].mean;
     return team.Sum(sum);
   }
 
@@ -108,8 +107,8 @@ struct Leaves {
   HOST_DEVICE Dtype Quantile(Team team, const Dtype* log_reach /* T x L */, Dtype share,
                              Dtype guess, Dtype* reach /* T x L, scratch */) const {
     Dtype depth = -INFINITY, high = -INFINITY;
+    for (int leaf : team.Share(count())) reach[leaf] = Exp(log_reach[leaf]) / trees;
     for (int leaf : team.Share(count())) {
-      reach[leaf] = std::exp(log_reach[leaf]) / trees;
       const Dtype mean = gaussians[leaf].mean, span = 6 * std::sqrt(gaussians[leaf].variance());
       depth = span - mean > depth ? span - mean : depth;
       high = mean + span > high ? mean + span : high;
@@ -122,7 +121,7 @@ struct Leaves {
       Dtype below = 0, density = 0;
       for (int leaf : team.Share(count())) {
         below += reach[leaf] * gaussians[leaf].Below(label);
-        density += reach[leaf] * std::exp(gaussians[leaf].LogDensity(label));
+        density += reach[leaf] * Exp(gaussians[leaf].LogDensity(label));
       }
       const Dtype excess = team.Sum(below) - share, move = excess / team.Sum(density);
       if (std::abs(move) <= close) return label - move;

@@ -33,7 +33,7 @@ struct PredictSample {
       mean += forest.TreeMean(team, t, reach + t * forest.leaves) / forest.trees;
     }
     for (int leaf : team.Share(forest.count())) {
-      const Dtype share = std::exp(reach[leaf]) / forest.trees;
+      const Dtype share = Exp(reach[leaf]) / forest.trees;
       const Gaussian<Dtype> gaussian = forest.gaussians[leaf];
       const Dtype offset = gaussian.mean - mean;
       variance += share * (gaussian.variance() + offset * offset);

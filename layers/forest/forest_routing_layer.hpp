@@ -26,14 +26,19 @@ struct RouteSample {
   template <typename Team>
   HOST_DEVICE void operator()(Team team, int sample) const {
     const int splits = leaves - 1, first = sample * trees * 2 * splits;
+    Dtype* __restrict chance = branch + first, * __restrict log_chance = by_node + first;
+    // log_reach is free until the last level.
+    Dtype* __restrict own_features = log_reach + sample * trees * leaves;
     for (int node : team.Share(trees * splits)) {
-      const Dtype feature = features[sample * feature_count + int(index[node])];
-      const Dtype odds = std::exp(-std::abs(feature)), likelier = 1 / (1 + odds);
-      const int taken = first + 2 * node + (feature < 0), other = taken ^ 1;
-      branch[taken] = likelier;
-      branch[other] = odds * likelier;
-      by_node[taken] = std::log(likelier);
-      by_node[other] = by_node[taken] - std::abs(feature);
+      own_features[node] = features[sample * feature_count + int(index[node])];
+    }
+    for (int node : team.Share(trees * splits)) {
+      const Dtype feature = own_features[node], odds = Exp(-std::abs(feature));
+      const Dtype likelier = 1 / (1 + odds), log_likelier = -LogOnePlus(odds);
+      chance[2 * node] = feature < 0 ? odds * likelier : likelier;
+      chance[2 * node + 1] = feature < 0 ? likelier : odds * likelier;
+      log_chance[2 * node] = log_likelier + (feature < 0 ? feature : 0);
+      log_chance[2 * node + 1] = log_likelier - (feature < 0 ? 0 : feature);
     }
     // Down the trees a level at a time, each node adds its parent's log-probability to its own.
     for (int width = 2; width <= leaves; width *= 2) {
@@ -41,7 +46,11 @@ struct RouteSample {
       for (int t = 0; t < trees; ++t) {
         Dtype* own = by_node + first + t * 2 * splits + width - 2;
         Dtype* out = width < leaves ? own : log_reach + (sample * trees + t) * leaves;
-        for (int i : team.Share(width)) out[i] = own[i] + (width > 2 ? own[i / 2 - width / 2] : 0);
+        for (int i : team.Share(width / 2)) {
+          const Dtype parent = width > 2 ? own[i - width / 2] : 0;
+          const Dtype left = own[2 * i] + parent, right = own[2 * i + 1] + parent;
+          out[2 * i] = left, out[2 * i + 1] = right;
+        }
       }
     }
   }

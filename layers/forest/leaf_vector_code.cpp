@@ -6,18 +6,10 @@
 namespace caffe {
 namespace {
 
-// For arguments of at most 0, to about the precision of the argument. Results below 1e-30 become 0,
-// which keeps slow denormal numbers out of what follows.
 struct VectorExp {
   template <typename Real>
   HOST_DEVICE Real operator()(Real x) const {
-    constexpr float kRounder = 3 << 22;  // Adding it leaves the nearest integer in the low bits.
-    const Real shifted = x * float(M_LOG2E) + kRounder, twos = shifted - kRounder;
-    const Real r = x - twos * float(M_LN2);
-    Real sum = r * (1.f / 720) + 1.f / 120;
-    sum = (((sum * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f) * r + 1;
-    const Real result = (sum * r + 1) * Real((Bits(shifted) + 127) << 23);
-    return x < -69 ? 0 : result;
+    return ExpBySeries<Bits>(x);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <boost/make_shared.hpp>
 #include <boost/python.hpp>
 #include <mutex>
+#include <utility>
 
 #include "caffe/caffe.hpp"
 #include "caffe/layers/python_layer.hpp"
@@ -180,6 +181,8 @@ shared_ptr<Layer<float>> CreatePythonLayer(const LayerParameter& param) {
 
 void AddSpdrfBindings() {
   bp::def("log_to_file", &FileLog::Open);
+  bp::def(
+      "set_least_log_level", +[](int level) { return std::exchange(FLAGS_minloglevel, level); });
   bp::def("read_caffemodel", &ReadCaffemodel);
   bp::def("load_caffemodel", &LoadCaffemodel);
   bp::def("save_layers", &SaveLayers);

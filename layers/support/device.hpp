@@ -10,11 +10,23 @@
 
 namespace caffe {
 
+#if defined(__x86_64__) && !defined(__CUDACC__)
+#define FOR_EACH_VECTOR_UNIT __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define FOR_EACH_VECTOR_UNIT
+#endif
+
+// The task is a copy, which no store through its pointers can change.
+template <typename Task>
+FOR_EACH_VECTOR_UNIT void RunItem(const Task task, int item) {
+  task(TeamOfOne(), item);
+}
+
 struct Cpu {
   template <typename Task>
   static void ForEach(int count, const Task& task) {
 #pragma omp parallel for if (count > 1)
-    for (int item = 0; item < count; ++item) task(TeamOfOne(), item);
+    for (int item = 0; item < count; ++item) RunItem(task, item);
   }
 
   template <typename T>

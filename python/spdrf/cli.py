@@ -155,7 +155,12 @@ def prepare(**arguments: Any) -> None:
 )
 @click.option("--seed", type=whole_numbers, metavar="N[,N...]", default="0", show_default=True)
 @click.option("--label-noise", type=float, metavar="SHARE", help="Randomise training labels.")
-@click.option("--jobs", default=1, metavar="N", help="Run this many folds or methods at once.")
+@click.option(
+    "--jobs",
+    type=int,
+    metavar="N",
+    help="Run this many folds or methods at once.  [default: on cached features, one a core]",
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask cluster.")
 @click.option("--report/--no-report", default=True, help="Write report.html.  [default: yes]")
 @click.option(

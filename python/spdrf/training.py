@@ -45,7 +45,7 @@ def train(
     seed: int | Sequence[int] = 0,
     label_noise: float | None = None,
     hardware: Hardware | None = None,
-    jobs: int = 1,
+    jobs: int | None = 1,
     gpus: Sequence[int] = (),
     scheduler: str | None = None,
     report: bool = True,
@@ -54,7 +54,8 @@ def train(
     """Train and test, or resume doing so, and return what results.json holds.
 
     The arguments are the options of `spdrf train`. Several seeds make a run each, in
-    `out`/seed-N, and the result then has each one's under "seeds".
+    `out`/seed-N, and the result then has each one's under "seeds". `jobs=None` chooses their
+    number, as the command does.
     """
     if isinstance(methods, str):
         methods = [name.strip() for name in methods.split(",")]
@@ -104,6 +105,7 @@ class Run:
     folder: RunFolder
     folds: Sequence[int]
     scores_only: bool  # Stop before each method's last pace, the one that trains its model.
+    seconds: float = 0  # That its solver runs will take in one job.
 
     def schedule(self, method: str, fold: int) -> Schedule:
         whole = self.experiment.schedule(self.folder, method, fold)
@@ -156,6 +158,7 @@ def begun(
             )
             if experiment.learner.trunk_is_constant:
                 experiment.learner.warm_cache()  # Before the clock starts, and on every core.
+            run = replace(run, seconds=training)
         yield run
 
 
@@ -168,6 +171,9 @@ def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None
             progress.say(f"Seed {run.experiment.options.seed}:")
             announced.append(run)
 
+    if runs[0].experiment.learner.trains_only_a_head:
+        at_once = sum(len(run.folds) * len(run.experiment.methods) for run in runs)
+        workers = workers.for_heads(at_once, sum(run.seconds for run in runs))
     if workers.in_process:
         for run in runs:
             for schedule in run.schedules():

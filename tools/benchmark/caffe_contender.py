@@ -2,26 +2,32 @@
 
 import atexit
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from workload import (
+    CACHED_FEATURES,
     FEATURES,
+    FOLDS,
     LEAF_UPDATE_BATCHES,
     RESNET_BLOCKS,
     Workload,
     serve,
 )
 
+from spdrf import train
 from spdrf.data.faces import Face, write_faces
-from spdrf.net import backbones, backend, heads, nets
-from spdrf.net.backend import Hardware, Message
+from spdrf.net import backbones, backend, heads, nets, prototxt
+from spdrf.net.backend import Hardware, Message, proto
 from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
 
 FACES = 512
+HEAD_FACES, HEAD_FOLDS = 1000, 20
 
 
 def with_backbone(net: Message, architecture: str, width: float) -> Message:
@@ -46,18 +52,55 @@ def with_backbone(net: Message, architecture: str, width: float) -> Message:
     return net
 
 
-def random_faces(side: int) -> Path:
+def random_faces(side: int, count: int = FACES) -> Path:
     folder = tempfile.TemporaryDirectory()
     atexit.register(folder.cleanup)
     random = np.random.default_rng(0)
-    images = (random.integers(0, 256, (side, side, 3), np.uint8) for _ in range(FACES))
+    images = (random.integers(0, 256, (side, side, 3), np.uint8) for _ in range(count))
     path = Path(folder.name, "faces.h5")
-    write_faces(path, side, map(Face, images, random.integers(0, 70, FACES).tolist()))
+    write_faces(path, side, map(Face, images, random.integers(0, 70, count).tolist()))
     return path
+
+
+def heads_run(work: Workload) -> Callable[[int], float]:
+    """Whole runs of clip_frozen's drf, on a cheap trunk whose features are cached by the first.
+
+    Their time, with workers' starts, scoring and files, is given for one step of FOLDS heads.
+    """
+    faces, recipe = random_faces(16, HEAD_FACES), load_recipe("clip_frozen")
+    folder = shutil.copytree(recipe.folder, faces.with_name("recipe"))
+    net = prototxt.parse_prototxt(folder / "net.prototxt", proto.NetParameter())
+    net.layer[0].face_param.face_size = net.layer[0].face_param.crop_size = 16
+    net.layer[1].ClearField("backbone_param")
+    trunk = {"num_output": CACHED_FEATURES, "kernel_size": [16], "weight_filler": {"type": "msra"}}
+    net.layer[1].MergeFrom(
+        proto.LayerParameter(
+            type="Convolution", convolution_param=trunk, param=[{"lr_mult": 0}] * 2
+        )
+    )
+    (folder / "net.prototxt").write_text(str(net))
+    drawn, weights = (
+        backend.make_net(nets.in_phase(nets.reading(net, faces), "TRAIN")),
+        folder / "trunk",
+    )
+    backend.save_layers(drawn, ["trunk"], weights)
+    os.environ["SPDRF_CACHE"] = str(faces.with_name("cache"))
+
+    def seconds_a_step(_: int) -> float:
+        with tempfile.TemporaryDirectory() as out:
+            started = time.perf_counter()
+            train(faces, folder, out, weights=weights, methods="drf", protocol="random",
+                  folds=HEAD_FOLDS, jobs=None, report=False, quiet=True)  # fmt: skip
+            steps = 2 * HEAD_FOLDS * recipe.pace.pretrain_steps  # Each fold also calibrates.
+            return float(time.perf_counter() - started) / steps * FOLDS
+
+    return seconds_a_step
 
 
 def build(work: Workload) -> Callable[[int], float]:
     backend.log_to(os.devnull)
+    if work.net == "heads":
+        return heads_run(work)
     recipe = load_recipe("vgg_face").net
     data, forest = recipe.layer[0], nets.layers_of(recipe, nets.ROUTING, nets.LOSS)
     net = nets.with_layers(recipe, [])

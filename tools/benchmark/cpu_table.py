@@ -41,6 +41,7 @@ ROWS = {
     "VGG-16 forward, batch 1, fp32": Workload(training=False, batch=1),
     "VGG-11 training, 64 px, batch 13, fp32": Workload("vgg11", batch=13, side=64),
     "VGG-19 training, 160 px, batch 7, fp32": Workload("vgg19", batch=7, side=160),
+    "One step of 82 heads on cached features": Workload("heads"),
     "Forest, batch 32": Workload("forest"),
     "Leaf update, 1,600 samples": Workload("leaves"),
 }
@@ -83,7 +84,7 @@ def main() -> None:
         if not re.search(options.only, name):
             continue
         rivals = {each: peer(work, *PEERS[each]) for each in peers_of(work)}
-        if options.stock and work.precision == "fp32" and work.net not in ("forest", "leaves"):
+        if options.stock and work.precision == "fp32" and work.net.startswith(("vgg", "resnet")):
             rivals["Caffe"] = ours(work, "caffe")
         own, *results = race([ours(work, "fast"), *rivals.values()], options.rounds)
         (fastest, best), *others = sorted(

@@ -118,7 +118,7 @@ class Model:
     def _fill(self, net: Net) -> None:
         """The parameters are read once, and then shared."""
         if self._holder:
-            net.share_with(self._holder)
+            backend.share(net, self._holder)
         else:
             self._load(net, {})
             self._holder = net

@@ -41,6 +41,10 @@ class Hardware:
     engine: str | None = None
     precision: str | None = None
 
+    @property
+    def device(self) -> str:
+        return "cpu" if self.gpu is None else f"gpu {self.gpu}"
+
     def activate(self) -> None:
         set_shards(0)
         if self.gpu is None:
@@ -87,6 +91,12 @@ def cpu_has_bf16() -> bool:
     return bool(_caffe.cpu_has_bf16())
 
 
+def precision_of(net: Message) -> str:
+    """What the net computes in, on the active device."""
+    can_halve = on_gpu() or cpu_has_bf16()
+    return "bf16" if net.precision == proto.NetParameter.BF16 and can_halve else "fp32"
+
+
 def thread_count() -> int:
     return int(_caffe.thread_count())
 
@@ -121,6 +131,16 @@ def filter_by_state(net: Message) -> Message:
 
 
 @contextmanager
+def _logging_only_warnings() -> Iterator[None]:
+    """Or nets that only score would fill the log with their layers."""
+    before = _caffe.set_least_log_level(1)
+    try:
+        yield
+    finally:
+        _caffe.set_least_log_level(before)
+
+
+@contextmanager
 def _making(what: str, lean: bool) -> Iterator[None]:
     """A lean net keeps no blobs between the fast engine's layers, but those that Silence reads."""
     before = _caffe.set_lean_nets(lean)
@@ -136,8 +156,14 @@ def make_net(definition: Message, seed: int = 0, lean: bool = True) -> Net:
     with tempfile.NamedTemporaryFile("w", suffix=".prototxt") as file:
         print(definition, file=file, flush=True)
         caffe.set_random_seed(seed)
-        with _making("net", lean):
+        with _making("net", lean), _logging_only_warnings():
             return caffe.Net(file.name, definition.state.phase)
+
+
+def share(net: Net, source: Net) -> None:
+    """Give the net the source's parameters, without a copy."""
+    with _logging_only_warnings():
+        net.share_with(source)
 
 
 def make_solver(path: Path) -> Solver:

@@ -24,7 +24,7 @@ from spdrf.net.views import View
 
 # Raise this with any change to how rows are computed.
 VERSION = 2
-TRUNK_BATCH = 8  # Small, because a trunk's activations are what fills memory.
+TRUNK_BATCH = 16  # More would take memory, and be no faster.
 
 
 class FeatureStore:
@@ -40,7 +40,13 @@ class FeatureStore:
             for blob in model.params.get(layer.name, []):
                 parameters.update(blob.data.data)
         definition = prototxt.digest(self.net_for(None))
-        key = VERSION, definition, parameters.hexdigest(), backend.on_gpu()
+        key = (
+            VERSION,
+            definition,
+            parameters.hexdigest(),
+            backend.on_gpu(),
+            backend.precision_of(net),
+        )
         self._store = Store("features", key, np.float32, [trunk.row_length])
 
     def net_for(self, view: int | None) -> Message:
@@ -92,7 +98,7 @@ class FeatureStore:
         weight[list(seeds)], seed[list(seeds)] = 1, list(seeds.values())
         with scoring.sample_file(weight=weight, seed=seed) as chosen:
             trunk = backend.make_net(nets.reading(self.net_for(view), faces.file, chosen))
-        trunk.share_with(self._model)
+        backend.share(trunk, self._model)
         for batch in range(math.ceil(len(seeds) / TRUNK_BATCH)):
             with backend.caffe_errors():
                 trunk.forward()

@@ -47,7 +47,7 @@ class Learner:
         hardware: Hardware,
         head: str = heads.DEFAULT,
     ) -> None:
-        self._recipe, self._faces, self._hardware = recipe, faces, hardware
+        self._recipe, self._faces, self.hardware = recipe, faces, hardware
         self._head = heads.named(head)
         self.net = self._head.attach(recipe.net)
         hardware.configure(self.net)
@@ -136,7 +136,7 @@ class Learner:
             net = nets.with_layers(net, nets.layers_behind(net, layer.top, []))
             del net.layer[[x.name for x in net.layer].index(layer.name) + 1 :]
             instance = backend.make_net(net)
-        instance.share_with(self._model)  # In which the layer still changes nothing.
+        backend.share(instance, self._model)  # In which the layer still changes nothing.
         batches = math.ceil(len(rows) / instance.blobs[layer.top[0]].shape[0])
         values = backend.collect_outputs(instance, list(layer.top), batches)
         values = values.reshape(-1, constants.shape[1])[: len(rows)]
@@ -163,6 +163,11 @@ class Learner:
         layers = self.trunk.layers if self.trunk else []
         return all(x.name in self.constant for x in layers if x.name in self._model.params)
 
+    @property
+    def trains_only_a_head(self) -> bool:
+        """On features that every fold shares."""
+        return bool(self.cached_views) and self.trunk_is_constant
+
     def feature_store(self) -> FeatureStore | None:
         if not (self.trunk and self.cached_views):
             return None
@@ -178,7 +183,7 @@ class Learner:
         settings = deepcopy(self._recipe.solver)
         for field in (*UNUSED_SOLVER_FIELDS, "net"):
             settings.ClearField(field)
-        settings.solver_mode = "CPU" if self._hardware.gpu is None else "GPU"
+        settings.solver_mode = "CPU" if self.hardware.gpu is None else "GPU"
         return settings
 
     def train(
@@ -208,7 +213,7 @@ class Learner:
         write_text(folder / "solver.prototxt", str(settings))
 
         solver = backend.make_solver(folder / "solver.prototxt")
-        solver.net.share_with(self._model)
+        backend.share(solver.net, self._model)
         features = nets.features_of(self._recipe.net)
         solving.solve(solver, folder, features, self._recipe.pace.snapshot_seconds, on_steps)
 
@@ -222,7 +227,7 @@ class Learner:
         return scores
 
     def _share(self, net: Net) -> None:
-        net.share_with(self._model)
+        backend.share(net, self._model)
 
     def _layers(self, whole: bool) -> list[str]:
         return [name for name in self._model.params if whole or name not in self.constant]

@@ -10,7 +10,7 @@ from spdrf.data import names
 from spdrf.data.faces import NO_FACE, REMARK, SKIPPED
 from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN
 from spdrf.net import nets, timing
-from spdrf.net.backend import Message
+from spdrf.net.backend import Message, precision_of, proto
 from spdrf.run.experiment import Experiment
 from spdrf.run.paces import is_kept, keeps_whole
 from spdrf.run.schedule import Schedule
@@ -160,6 +160,8 @@ def describe_net(experiment: Experiment) -> str:
             lines.append(
                 "These faces were cut otherwise than theirs; photographs would be cut alike"
             )
+    if learner.net.precision == proto.NetParameter.BF16 and precision_of(learner.net) != "bf16":
+        lines.append("This processor has no bf16, so the run computes in fp32 and records that")
     if learner.trunk and learner.cached_views:
         lines.append(
             f"Frozen up to {' and '.join(learner.trunk.outputs)}: {learner.cached_views} views of "

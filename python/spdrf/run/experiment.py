@@ -133,8 +133,7 @@ class Experiment:
     def default_folds(self) -> range:
         """All of them, unless each would train a whole net and none was asked for."""
         asked = self.options.protocol or self.options.folds or self.protocol == "given"
-        cheap = self.learner.cached_views and self.learner.trunk_is_constant
-        return range(self.fold_count if asked or cheap else 1)
+        return range(self.fold_count if asked or self.learner.trains_only_a_head else 1)
 
     def fold(self, number: int) -> Fold:
         if not 0 <= number < self.fold_count:

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import multiprocessing
 import os
+import resource
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,8 @@ from spdrf.net import backend
 from spdrf.run.experiment import Experiment
 from spdrf.run.options import Options
 from spdrf.run.run_folder import RunFolder
+
+LEAST_SECONDS_A_WORKER = 6  # Twice what one takes to start.
 
 # Caffe's state is shared within a process, and a Dask worker may have several threads.
 _one_at_a_time = threading.Lock()
@@ -36,21 +39,31 @@ class Job:
 
 @dataclass(frozen=True)
 class Workers:
-    count: int = 1
+    count: int | None = 1  # None: to be chosen by `for_heads`.
     scheduler: str | None = None
     gpus: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        if self.count < 1:
+        if self.count is not None and self.count < 1:
             raise SpdrfError("jobs must be at least 1")
-        if self.scheduler and self.count > 1:
+        if self.scheduler and (self.count or 1) > 1:
             raise SpdrfError("give --jobs or --scheduler, not both")
         if self.scheduler and not importlib.util.find_spec("distributed"):
             raise SpdrfError("--scheduler needs Dask: pip install distributed")
 
     @property
     def in_process(self) -> bool:
-        return self.count == 1 and not self.scheduler
+        return (self.count or 1) == 1 and not self.scheduler
+
+    def for_heads(self, jobs: int, seconds: float) -> "Workers":
+        """A small head gains nothing from threads, so by default each core takes jobs."""
+        if self.count or self.scheduler or self.gpus:
+            return self
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        # No worker needs more than this process has.
+        fitting = memory // 2 // (1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        worthwhile = int(seconds / LEAST_SECONDS_A_WORKER)
+        return replace(self, count=max(min(backend.thread_count(), jobs, fitting, worthwhile), 1))
 
 
 def spread(needs: dict[Job, Job | None], workers: Workers, on_done: Callable[[Job], None]) -> None:
@@ -98,12 +111,12 @@ def _load(options: Options, contents: str) -> Experiment:
 @contextmanager
 def _local(workers: Workers) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")  # OpenMP and CUDA do not survive a fork.
-    gpus = context.SimpleQueue()
-    for worker in range(workers.count):
+    gpus, count = context.SimpleQueue(), workers.count or 1
+    for worker in range(count):
         gpus.put(workers.gpus[worker % len(workers.gpus)] if workers.gpus else None)
     others = set(multiprocessing.active_children())
-    share = gpus.get, max(backend.thread_count() // workers.count, 1)
-    with ProcessPoolExecutor(workers.count, context, _start_worker, share) as pool:
+    share = gpus.get, max(backend.thread_count() // count, 1)
+    with ProcessPoolExecutor(count, context, _start_worker, share) as pool:
         try:
             yield pool
         except BrokenProcessPool as error:

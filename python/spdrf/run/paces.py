@@ -11,6 +11,7 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.base.progress import Progress
 from spdrf.data.identities import Seen
+from spdrf.net import backend
 from spdrf.net.backend import Message
 from spdrf.net.learner import Learner
 from spdrf.net.methods import Rule
@@ -129,6 +130,8 @@ class PaceLoop:
             "log_epsilon": selection.log_epsilon if math.isfinite(selection.log_epsilon) else None,
             "capped": int(selection.capped.sum()),
             **summarise(fold.labels[fold.test], scores.age[fold.test]),
+            "device": self.learner.hardware.device,
+            "precision": backend.precision_of(self.learner.net),
         }
         if fold.validation.any():
             validated = summarise(fold.labels[fold.validation], scores.age[fold.validation])

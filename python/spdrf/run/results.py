@@ -52,7 +52,8 @@ def write_results(run: RunFolder, experiment: Experiment) -> Json:
         "weights": experiment.weights_name,
         "weights_revision": experiment.weights_revision,
         "frozen_layers": experiment.learner.constant,
-        "device": "cpu" if options.hardware.gpu is None else f"gpu {options.hardware.gpu}",
+        "device": options.hardware.device,
+        "precision": backend.precision_of(experiment.learner.net),
         "settings": run.settings(),
         "versions": {
             "spdrf": version("spdrf-caffe"),
