@@ -10,9 +10,17 @@ rm -rf "$SPDRF_TEST_NETS" && mkdir "$SPDRF_TEST_NETS"
 for recipe in prototxt/*/; do
   "$venv/bin/spdrf" expand "$recipe/net.prototxt" >"$SPDRF_TEST_NETS/$(basename "$recipe")"
 done
-"$build/layer_tests" --gtest_brief=1 | grep -vE ': Skipped$|^no GPU$|^\[  SKIPPED \] .*/|^$'
+layer_tests() {
+  "$build/layer_tests" --gtest_brief=1 "$@" | grep -vE ': Skipped$|^no GPU$|^\[  SKIPPED \] .*/|^$'
+}
+export OMP_WAIT_POLICY=passive # Since the tests share the cores.
+layer_tests --gtest_filter='*CudnnPlans*' &
+plans=$!
+layer_tests --gtest_filter='-*CudnnPlans*'
 # Again on the code that CPUs without AVX-512, and those without AVX2, run.
 for target in hsw generic; do
-  LIBXSMM_TARGET=$target "$build/layer_tests" --gtest_brief=1 --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*'
+  LIBXSMM_TARGET=$target layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*'
 done
-"$venv/bin/pytest" "$@"
+wait $plans
+# The nets here are small, so a core each suits them. Tests of threads set their own number.
+OMP_NUM_THREADS=1 "$venv/bin/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal "$@"

@@ -25,18 +25,29 @@ namespace {
 class FileLog : public google::LogSink {
  public:
   static void Open(const string& path) {
-    static FileLog* const log = new FileLog();
-    const std::lock_guard<std::mutex> lock(log->mutex_);
-    log->file_ = std::ofstream(path, std::ios::app);
+    const std::lock_guard<std::mutex> lock(Get().mutex_);
+    Get().file_ = std::ofstream(path, std::ios::app);
+    Get().label_.clear();
+  }
+  static void Label(const string& label) {
+    const std::lock_guard<std::mutex> lock(Get().mutex_);
+    Get().label_ = "[" + label + "] ";
   }
 
   void send(google::LogSeverity severity, const char*, const char* file, int line,
             const google::LogMessageTime& time, const char* message, size_t length) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    file_ << ToString(severity, file, line, time, message, length) << std::endl;
+    std::istringstream lines(ToString(severity, file, line, time, message, length));
+    for (string text; std::getline(lines, text);) file_ << label_ << text << '\n';
+    file_.flush();
   }
 
  private:
+  static FileLog& Get() {
+    static FileLog* const log = new FileLog();
+    return *log;
+  }
+
   FileLog() {
     if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging("caffe");
     for (int severity = 0; severity < google::NUM_SEVERITIES; ++severity) {
@@ -48,6 +59,7 @@ class FileLog : public google::LogSink {
 
   std::mutex mutex_;
   std::ofstream file_;
+  string label_;
 };
 
 // Every blob that a solver's next steps depend on. They live as long as the solver.
@@ -183,6 +195,7 @@ void AddSpdrfBindings() {
   bp::def("log_to_file", &FileLog::Open);
   bp::def(
       "set_least_log_level", +[](int level) { return std::exchange(FLAGS_minloglevel, level); });
+  bp::def("label_log", &FileLog::Label);
   bp::def("read_caffemodel", &ReadCaffemodel);
   bp::def("load_caffemodel", &LoadCaffemodel);
   bp::def("save_layers", &SaveLayers);

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from spdrf.auditing import audit
     from spdrf.base.errors import SpdrfError
     from spdrf.data.preparation import prepare
+    from spdrf.evaluation import evaluate
     from spdrf.inference.model import Model
     from spdrf.inference.prediction import Prediction, predict
     from spdrf.net.backend import Hardware
@@ -21,6 +22,7 @@ __all__ = [
     "Scores",
     "SpdrfError",
     "audit",
+    "evaluate",
     "predict",
     "prepare",
     "report",
@@ -34,6 +36,7 @@ _HOMES = {
     "Scores": "stats.scores",
     "SpdrfError": "base.errors",
     "audit": "auditing",
+    "evaluate": "evaluation",
     "predict": "inference.prediction",
     "prepare": "data.preparation",
     "report": "reporting",

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from spdrf import training
 from spdrf.base.files import Json, write_csv
 from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
+from spdrf.data.face_store import images_of
 from spdrf.data.images import thumbnail
+from spdrf.data.label_files import IMAGES_COLUMN
 from spdrf.data.sources import Reading
 from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
+from spdrf.run import launch
 from spdrf.run.jobs import Workers
 from spdrf.run.options import DEFAULT_RECIPE, Options
 from spdrf.run.run_folder import RunFolder
-from spdrf.stats.splits import Fold, Mask
+from spdrf.stats.splits import FOLD, Fold, Mask
 from spdrf.stats.wrong_labels import MOST_WRONG, find_wrong_labels
 
 METHOD = "sp-crossfit"
@@ -67,11 +69,11 @@ def audit(
     Outputs(Path(out), _is_an_audit(Path(out))).refuse_users(OUTPUTS)
     with (
         Progress(quiet) as progress,
-        training.begun(options, Path(out), 0, progress, scores_only=True) as run,
+        launch.begun(options, Path(out), 0, progress, scores_only=True) as run,
     ):
         faces, fold = run.experiment.faces, run.experiment.fold(0)
         outputs = Outputs(Path(out), _is_an_audit(Path(out)))
-        training.carry_out([run], Workers(), progress)
+        launch.carry_out([run], Workers(), progress)
         predictions = run.schedule(METHOD, 0).paces[-1].folder.scores().age
         wrong = find_wrong_labels(fold.labels, predictions)
         flagged = wrong.chance > FLAGGED_CHANCE
@@ -79,6 +81,13 @@ def audit(
         values: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]
         values += [faces.subjects, faces.labels] if label_noise else [faces.subjects]
         names = [*COLUMNS, "true_label"][: len(values)]
+        # So that the file can be given as --data, with the split that the source had.
+        if any(faces.splits):
+            by_fold = any(mark.startswith(FOLD) for mark in faces.splits)
+            names.append("fold" if by_fold else "split")
+            values.append([mark.removeprefix(FOLD) for mark in faces.splits])
+        names.append(IMAGES_COLUMN)
+        values.append([str(images_of(Path(data), options.reading))] * len(faces))
         rows = ([column[row] for column in values] for row in order)
         with outputs.writing("suspects.csv") as scratch:
             write_csv(scratch, names, rows)
@@ -102,7 +111,7 @@ def audit(
             for row, face in zip(shown, faces.images(shown), strict=True)
         ]
         write_page(outputs, "suspects.html", "audit", data=data, suspects=suspects, **summary)
-        progress.say(_describe(summary) + f"\nWrote suspects.csv and suspects.html in {out}")
+        progress.say(_describe(summary) + f"\n{outputs.describe_written(OUTPUTS)}")
     return summary
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from spdrf import auditing, reporting, training
+from spdrf import auditing, evaluation, reporting, training
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import refuse_to_replace, write_csv
 from spdrf.base.progress import Progress
@@ -93,6 +93,12 @@ weights_option = click.option(
     help="Starting weights: a .caffemodel, a run, an exported folder, or hf:REPO[@REVISION].  "
     "[default: the recipe's]",
 )
+by_option = click.option(
+    "--by", metavar="COLUMN[,COLUMN...]", help="Give the error for each group in these columns."
+)
+report_option = click.option(
+    "--report/--no-report", default=True, help="Write report.html.  [default: yes]"
+)
 source_options = options(
     click.option(
         "--images", type=PATH, help="The folder or zip to search for a label file's images."
@@ -136,8 +142,8 @@ def prepare(**arguments: Any) -> None:
     "--method",
     "methods",
     metavar="NAME[,NAME...]",
-    help="drf, sp, sp-capped, drf-long, sp-crossfit, drf-median, sp-authors, spu, l1, drf-oracle, "
-    "or the recipe's own.  [default: the recipe's]",
+    help="drf, sp, sp-capped, drf-long, sp-crossfit, drf-median, sp-authors, spu, dldl, l1, "
+    "drf-oracle, or the recipe's own.  [default: the recipe's]",
 )
 @click.option(
     "--protocol",
@@ -156,13 +162,20 @@ def prepare(**arguments: Any) -> None:
 @click.option("--seed", type=whole_numbers, metavar="N[,N...]", default="0", show_default=True)
 @click.option("--label-noise", type=float, metavar="SHARE", help="Randomise training labels.")
 @click.option(
+    "--set",
+    metavar="NAME.FIELD=V1[,V2...]",
+    multiple=True,
+    help="Change a field of a layer, solver or pace. Every combination of values is a run.",
+)
+@by_option
+@click.option(
     "--jobs",
     type=int,
     metavar="N",
     help="Run this many folds or methods at once.  [default: on cached features, one a core]",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run them on this Dask cluster.")
-@click.option("--report/--no-report", default=True, help="Write report.html.  [default: yes]")
+@report_option
 @click.option(
     "--gpu",
     "gpus",
@@ -231,6 +244,22 @@ def predict(
         raise SpdrfError(f"{len(unreadable)} of the images could not be read; they are named above")
 
 
+@main.command()
+@model_options
+@click.option("--data", type=PATH, required=True, help="A data set or faces.h5.")
+@click.option("--out", type=FOLDER, default="evaluation", show_default=True)
+@source_options
+@click.option("--skip-seen", is_flag=True, help="Leave out the faces and people it trained on.")
+@by_option
+@report_option
+@hardware_options
+def evaluate(
+    run: Path, gpu: int | None, engine: str | None, precision: str | None, **rest: Any
+) -> None:
+    """Test the model in RUN, or in an exported folder, on any labelled faces."""
+    evaluation.evaluate(run, hardware=Hardware(gpu, engine, precision), **rest)
+
+
 def _short(label: float) -> str:
     return f"{label:.1f}" if abs(label) >= 1 or not label else f"{label:.2g}"
 
@@ -252,9 +281,12 @@ def audit(gpu: int | None, engine: str | None, precision: str | None, **rest: An
 @main.command()
 @click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=FOLDER, help="A folder.  [default: the run's, or ./report for several]")
-def report(runs: tuple[Path, ...], out: Path | None) -> None:
+@click.option("--faces", is_flag=True, help="Also write a PDF with the worst faces of each pace.")
+def report(runs: tuple[Path, ...], out: Path | None, faces: bool) -> None:
     """Write one report.html, with its figures and table, for one run or several."""
-    click.echo(f"Wrote {reporting.report(runs, out)}, with table.csv, table.tex and figures/")
+    folder = reporting.report(runs, out, faces=faces).parent
+    beside = ["table.csv", "table.tex", "groups.csv", "groups.tex", "figures/"]
+    click.echo(reporting.describe_written(folder, True, beside))
 
 
 @main.command()

@@ -1,30 +1,30 @@
 """`spdrf train`: every method on every fold of a data set, then the results and the report."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from spdrf import reporting
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import Json, require_space, write_text
+from spdrf.base.files import Json
 from spdrf.base.progress import Progress
 from spdrf.data import synthetic
-from spdrf.data.face_store import framing_of
+from spdrf.data.groups import parse_by
 from spdrf.data.sources import Reading
+from spdrf.net import backend
 from spdrf.net.backend import Hardware
-from spdrf.net.recipe import find_recipe
-from spdrf.run import briefing, migration
-from spdrf.run.experiment import Experiment
-from spdrf.run.jobs import Job, Workers, spread
+from spdrf.net.recipe import Changes, find_recipe, load_recipe
+from spdrf.run import sweep
+from spdrf.run.jobs import Workers
+from spdrf.run.launch import Run, begun, carry_out
 from spdrf.run.options import DEFAULT_RECIPE, DEMO, Options
-from spdrf.run.repair import reopen_if_damaged
-from spdrf.run.results import describe_results, write_results
-from spdrf.run.run_folder import RunFolder, refusal
-from spdrf.run.schedule import Schedule
+from spdrf.run.results import describe_leaks, describe_results, write_results
+from spdrf.run.run_folder import RunFolder
 
 
 def train(
@@ -44,6 +44,8 @@ def train(
     validation: float | None = None,
     seed: int | Sequence[int] = 0,
     label_noise: float | None = None,
+    set: sweep.Sweep = (),
+    by: str | Sequence[str] | None = None,
     hardware: Hardware | None = None,
     jobs: int | None = 1,
     gpus: Sequence[int] = (),
@@ -54,8 +56,8 @@ def train(
     """Train and test, or resume doing so, and return what results.json holds.
 
     The arguments are the options of `spdrf train`. Several seeds make a run each, in
-    `out`/seed-N, and the result then has each one's under "seeds". `jobs=None` chooses their
-    number, as the command does.
+    `out`/seed-N, and the result then has each one's under "seeds". A sweep's result has each
+    folder's under "runs". `jobs=None` chooses their number, as the command does.
     """
     if isinstance(methods, str):
         methods = [name.strip() for name in methods.split(",")]
@@ -75,168 +77,66 @@ def train(
         validation=validation,
         hardware=replace(hardware, gpu=gpus[0]) if gpus else hardware,
         reading=Reading.of(images, columns, skip_bad),
+        by=parse_by(by),
     )
-    seeds = list(dict.fromkeys(np.ravel(seed).tolist()))
+    seeds, points = list(dict.fromkeys(np.ravel(seed).tolist())), sweep.combinations(set)
+    if len(points) > 1:
+        out = out or Path("runs", f"{find_recipe(options.recipe).resolve().name}-sweep")
     if len(seeds) != 1 and not (seeds and out):
         raise SpdrfError("give one seed, or several and an --out")
-    if len(seeds) > 1 and out and any(Path(out).glob("[!.]*")) and not RunFolder(Path(out)).seeds():
-        raise SpdrfError(f"cannot use {out} for several seeds: it holds something else")
+    wanted = {}
+    for point, each in itertools.product(points, seeds):
+        names = sweep.folder_name(point) * (len(points) > 1), f"seed-{each}" * (len(seeds) > 1)
+        wanted[Path(*names)] = replace(options, changes=point, seed=each)
+    if out and len(wanted) > 1:
+        _check_several(Path(out), options.recipe, points)
 
     with Progress(quiet) as progress, ExitStack() as held:
-        runs = []
-        for each in seeds:
-            folder = out and (Path(out, f"seed-{each}") if len(seeds) > 1 else Path(out))
-            seeded = replace(options, seed=each)
-            runs.append(held.enter_context(begun(seeded, folder or None, fold, progress)))
+        runs: list[Run] = []
+        for place, own in wanted.items():
+            folder, first = Path(out, place) if out else None, runs[0] if runs else None
+            runs.append(held.enter_context(begun(own, folder, fold, progress, sibling=first)))
         carry_out(runs, workers, progress)
-        results = [_conclude(run, report, progress) for run in runs]
+        if len(points) > 1 and out:
+            results = _conclude_sweep(runs, Path(out), report, progress)
+            return {"runs": dict(zip(map(str, wanted), results, strict=True))}
+        results = [_conclude(run, report, len(runs) > 1, progress) for run in runs]
         if len(runs) == 1:
             return results[0]
         if report and out:
-            progress.say(
-                f"Wrote {reporting.report_own([run.folder.path for run in runs], Path(out))}"
-            )
+            reporting.report_own([run.folder.path for run in runs], Path(out))
+            progress.say(reporting.describe_written(Path(out), report))
         return {"seeds": dict(zip(seeds, results, strict=True))}
 
 
-@dataclass(frozen=True)
-class Run:
-    experiment: Experiment
-    folder: RunFolder
-    folds: Sequence[int]
-    scores_only: bool  # Stop before each method's last pace, the one that trains its model.
-    seconds: float = 0  # That its solver runs will take in one job.
-
-    def schedule(self, method: str, fold: int) -> Schedule:
-        whole = self.experiment.schedule(self.folder, method, fold)
-        return replace(whole, paces=whole.paces[:-1]) if self.scores_only else whole
-
-    def schedules(self) -> Iterator[Schedule]:
-        """Made as they are needed, since each holds a few values for every face."""
-        for fold, method in itertools.product(self.folds, self.experiment.methods):
-            yield self.schedule(method, fold)
+def _check_several(out: Path, recipe: str, points: list[Changes]) -> None:
+    if any(out.glob("[!.]*")) and not RunFolder(out).inner_runs():
+        raise SpdrfError(f"cannot use {out} for several seeds or settings: it holds something else")
+    backend.log_to(os.devnull)
+    for point in points:
+        load_recipe(recipe, point)
 
 
-@contextmanager
-def begun(
-    options: Options,
-    out: Path | None,
-    fold: int | None,
-    progress: Progress,
-    scores_only: bool = False,
-) -> Iterator[Run]:
-    """Check what can be checked, claim the folder, and say what is to come."""
-    experiment, folder = _in_folder(options, out) if out else _in_default_folder(options)
-    folds = experiment.default_folds() if fold is None else [experiment.fold(fold).number]
-    experiment.refuse_weights_that_saw_the_test(folds)
-    run = Run(experiment, folder, folds, scores_only)
-    migration.upgrade_in_place(folder)
-    with folder.claimed(experiment.settings, experiment.facts, list(experiment.methods.values())):
-        progress.log_to(folder.path / "spdrf.log")
-        write_text(folder.net_file, str(experiment.learner.net))
-        write_text(folder.path / "framing.json", framing_of(experiment.faces).to_json())
-        for name, file in experiment.recipe.files.items():
-            kept = file.name if name == "net" else f"{name}.prototxt"
-            write_text(folder.path / "recipe" / kept, file.read_text(encoding="utf-8-sig"))
-        if experiment.learner.constant:
-            folder.keep_constant_layers(experiment.learner.save_constant_layers)
-        progress.say(briefing.describe_data(experiment))
-        progress.say(briefing.describe_net(experiment))
-        for schedule in run.schedules():
-            reopen_if_damaged(folder, schedule)
-        work = briefing.Workload.of(experiment, run.schedules())
-        progress.say(
-            f"Run: {len(folds)} of {experiment.fold_count} folds by protocol "
-            f"{experiment.protocol}, {work.steps} solver steps to go, in {folder.path}"
-        )
-        if work.steps:
-            require_space(folder.path, work.size, "the run")
-            training, caching = briefing.rehearse(experiment, work)
-            progress.say(
-                f"Estimate: {work.size / 1e9:.2g} GB, and {briefing.duration(training)} in one job"
-                + (f", after {briefing.duration(caching)} for the frozen layers" if caching else "")
-            )
-            if experiment.learner.trunk_is_constant:
-                experiment.learner.warm_cache()  # Before the clock starts, and on every core.
-            run = replace(run, seconds=training)
-        yield run
-
-
-def carry_out(runs: Sequence[Run], workers: Workers, progress: Progress) -> None:
-    progress.begin(sum(schedule.steps_left for run in runs for schedule in run.schedules()))
-    announced: list[Run] = []
-
-    def announce(run: Run) -> None:
-        if len(runs) > 1 and not (announced and announced[-1] is run):
-            progress.say(f"Seed {run.experiment.options.seed}:")
-            announced.append(run)
-
-    if runs[0].experiment.learner.trains_only_a_head:
-        at_once = sum(len(run.folds) * len(run.experiment.methods) for run in runs)
-        workers = workers.for_heads(at_once, sum(run.seconds for run in runs))
-    if workers.in_process:
-        for run in runs:
-            for schedule in run.schedules():
-                announce(run)
-                run.experiment.carry_out(run.folder, schedule, progress)
-        return
-
-    needs: dict[Job, Job | None] = {}
-    pending: dict[Job, tuple[Run, int]] = {}
-    for run in runs:
-        options = run.experiment.options.portable(run.experiment.recipe.folder)
-        path = run.folder.path.absolute()
-        contents = repr((run.experiment.settings, run.experiment.methods))
-        for schedule in run.schedules():
-            if not all(pace.folder.finished for pace in schedule.work):
-                job = Job(options, contents, path, schedule.method.name, schedule.fold.number)
-                needed = replace(job, method=schedule.method.pretrainer)
-                needs[job] = None if needed == job else needed
-                pending[job] = run, schedule.steps_left
-
-    def show(job: Job) -> None:
-        run, steps = pending[job]
-        progress.advance(steps)
-        announce(run)
-        for pace in run.schedule(job.method, job.fold).paces:
-            progress.show(job.fold, job.method, pace.folder.row())
-
-    spread(needs, workers, show)
-
-
-def _conclude(run: Run, report: bool, progress: Progress) -> Json:
+def _conclude(run: Run, report: bool, names_seed: bool, progress: Progress) -> Json:
+    path, options = run.folder.path, run.experiment.options
+    progress.log_to(path / "spdrf.log")
     with run.folder.writing_summaries():
         results = write_results(run.folder, run.experiment)
-        progress.say(describe_results(results))
+        progress.say(f"\nSeed {options.seed}:" * names_seed + describe_results(results, options.by))
         if report:
-            reporting.report_own([run.folder.path], run.folder.path)
-    written = "report.html, " * report + "results.json and predictions.csv"
-    progress.say(f"Wrote {written} in {run.folder.path}")
+            reporting.report_own([path], path)
+    progress.say(reporting.describe_written(path, report, ("results.json", "predictions.csv")))
     return results
 
 
-def _in_folder(options: Options, out: Path) -> tuple[Experiment, RunFolder]:
-    if not RunFolder(out).exists and (conflict := RunFolder(out).conflict({}, [])):
-        raise refusal(out, conflict)
-    experiment = Experiment(replace(options, old_rules=migration.keeps_old_rules(out)))
-    if conflict := _conflict(out, experiment):
-        raise refusal(out, conflict)
-    return experiment, RunFolder(out)
-
-
-def _in_default_folder(options: Options) -> tuple[Experiment, RunFolder]:
-    """runs/RECIPE, or runs/RECIPE-2 and so on if that holds anything but this run."""
-    name, by_rules = find_recipe(options.recipe).resolve().name, {False: Experiment(options)}
-    for number in itertools.count(1):
-        out = Path("runs", name if number == 1 else f"{name}-{number}")
-        with suppress(SpdrfError):  # It may be no run at all.
-            if (old := migration.keeps_old_rules(out)) not in by_rules:
-                by_rules[old] = Experiment(replace(options, old_rules=old))
-            if not _conflict(out, by_rules[old]):
-                break
-    return by_rules[old], RunFolder(out)
-
-
-def _conflict(out: Path, experiment: Experiment) -> str | None:
-    stored = migration.open_run(out) if RunFolder(out).exists else RunFolder(out)
-    return stored.conflict(experiment.settings, list(experiment.methods.values()))
+def _conclude_sweep(runs: Sequence[Run], out: Path, report: bool, progress: Progress) -> list[Json]:
+    """One table and one report for all. `spdrf report` writes a run's own."""
+    results, paths = [], [run.folder.path for run in runs]
+    for run in runs:
+        with run.folder.writing_summaries():
+            results.append(write_results(run.folder, run.experiment))
+    progress.say("\n".join(["", reporting.describe_runs(paths), *describe_leaks(results[0])]))
+    if report:
+        reporting.report_own(paths, out)
+        progress.say(reporting.describe_written(out, report, ["table.csv"]))
+    return results

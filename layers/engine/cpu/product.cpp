@@ -1,6 +1,8 @@
 #include "engine/cpu/product.hpp"
 
 #include <cblas.h>
+
+#include <cstdlib>
 #ifdef USE_LIBXSMM
 #include <libxsmm.h>
 #endif
@@ -8,6 +10,16 @@
 #include "caffe/common.hpp"
 
 namespace caffe {
+
+#ifdef USE_LIBXSMM
+// libxsmm sets this variable as it starts. Every child process would inherit it, and all would then
+// bind their first thread to the same core.
+__attribute__((constructor(101))) static void StartLibxsmmWithoutBindingThreads() {
+  const bool chosen = std::getenv("OMP_PROC_BIND");
+  libxsmm_init();
+  if (!chosen) unsetenv("OMP_PROC_BIND");
+}
+#endif
 
 Product::Product(const Shape& shape) : shape_(shape) {
 #ifdef USE_LIBXSMM

@@ -92,11 +92,24 @@ def as_cell(value: object) -> object:
     return "" if value != value else value
 
 
+def from_cell(text: str) -> str:
+    """Undoes `as_cell`."""
+    return text[1:] if as_cell(text[1:]) == text else text
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow(columns)
         table.writerows(map(as_cell, row) for row in rows)
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """Of one of our own, or nothing if it is gone."""
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return list(csv.DictReader(file, restval=""))
 
 
 def checksum(path: Path) -> int:

@@ -35,6 +35,12 @@ class Outputs:
             path.is_file() and checksum(path) in self._checksums.get(name, [])
         )
 
+    def describe_written(self, own: Iterable[str], others: Iterable[str] = ()) -> str:
+        """Of those that are there, and of `own` only those that are not the user's."""
+        names = [*(name for name in own if not self.is_users(name)), *others]
+        *first, last = [name for name in names if (self.folder / name).exists()] or ["nothing"]
+        return f"Wrote {', '.join(first)}{' and ' * bool(first)}{last} in {self.folder}"
+
     def refuse_users(self, names: Iterable[str]) -> None:
         refuse_if_any(
             [str(self.folder / name) for name in names if self.is_users(name)],

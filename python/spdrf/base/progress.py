@@ -33,10 +33,14 @@ def tracked(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
     said_at, hidden = started, (listener and listener.quiet) or None
     for done, item in enumerate(tqdm(items, what, total, leave=False, disable=hidden), 1):
         yield item
-        if listener and (now := time.monotonic()) - said_at >= SECONDS_BETWEEN_LINES:
+        if listener and _line_is_due(now := time.monotonic(), started, said_at):
             said_at, left = now, tqdm.format_interval((now - started) / done * (total - done))
-            tell = listener.record if sys.stdout.isatty() else listener.say
-            tell(f"{what}: {done} of {total}, {left} left")
+            listener.say_without_a_bar(f"{what}: {done} of {total}, {left} left")
+
+
+def _line_is_due(now: float, started: float, said_at: float) -> bool:
+    """They grow rarer, so that long work has few."""
+    return now - said_at >= max(SECONDS_BETWEEN_LINES, (now - started) / 4)
 
 
 def _number(value: float | None, pattern: str) -> str:
@@ -48,7 +52,8 @@ class Progress:
         self.quiet = quiet
         self._bar: tqdm[Never] | None = None
         self._steps_left = self._steps_done = 0
-        self._started = 0.0
+        self._started = self._said_at = 0.0
+        self._shows_paces = True
         self._log: Path | None = None
         self._unrecorded: list[str] = []
 
@@ -63,6 +68,8 @@ class Progress:
 
     def log_to(self, path: Path) -> None:
         """Keep all that is said in this file too, starting with what has been said so far."""
+        if path == self._log:
+            return
         self._log = path
         self.record(time.strftime("%Y-%m-%d %H:%M:%S"), first=True)
 
@@ -79,10 +86,13 @@ class Progress:
             with tqdm.external_write_mode():
                 print(text, flush=True)
 
-    def begin(self, steps: int) -> None:
+    def begin(self, steps: int, shows_paces: bool) -> None:
+        """Unless it shows the paces' rows, they go only to the log."""
+        self._shows_paces = shows_paces
         headings = "fold method pace selected lambda capped val.MAE MAE CS(5) time ETA"
-        self.say("\n" + COLUMNS.format(*headings.split()))
-        self._steps_left, self._started = steps, time.monotonic()
+        self._say_row("\n" + COLUMNS.format(*headings.split()))
+        self._steps_left = steps
+        self._started = self._said_at = time.monotonic()
         self._bar = tqdm(total=steps, unit=" steps", disable=self.quiet or None, leave=False)
 
     def advance(self, steps: int) -> None:
@@ -90,13 +100,27 @@ class Progress:
         self._steps_left -= steps
         if self._bar is not None:
             self._bar.update(steps)
+        now = time.monotonic()
+        if _line_is_due(now, self._started, self._said_at) and not self._shows_paces:
+            self._said_at, total = now, max(self._steps_done + self._steps_left, 1)
+            self.say_without_a_bar(
+                f"training: {self._steps_done / total:.0%} done, {self._time_left()} left"
+            )
+
+    def say_without_a_bar(self, text: str) -> None:
+        (self.record if sys.stdout.isatty() else self.say)(text)
+
+    def _time_left(self) -> str:
+        if not self._steps_done:
+            return "-"
+        seconds_a_step = (time.monotonic() - self._started) / self._steps_done
+        return tqdm.format_interval(seconds_a_step * self._steps_left)
+
+    def _say_row(self, text: str) -> None:
+        (self.say if self._shows_paces else self.record)(text)
 
     def show(self, fold: int, method: str, row: Json) -> None:
-        eta = "-"
-        if self._steps_done:
-            seconds_a_step = (time.monotonic() - self._started) / self._steps_done
-            eta = tqdm.format_interval(seconds_a_step * self._steps_left)
-        self.say(
+        self._say_row(
             COLUMNS.format(
                 fold,
                 method,
@@ -108,6 +132,6 @@ class Progress:
                 _number(row.get("mae"), "{:.3f}"),
                 _number(row.get("cs5"), "{:.1f}%"),
                 f"{row['seconds']:.1f}s",
-                eta,
+                self._time_left(),
             )
         )

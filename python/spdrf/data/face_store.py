@@ -21,7 +21,17 @@ from spdrf.data import detection, images, names
 from spdrf.data.copies import LOOK_BYTES
 from spdrf.data.cutting import MainFace, digest_of, in_parallel, main_face, or_problem, read_photo
 from spdrf.data.detection import Glance
-from spdrf.data.faces import NO_LOOK, About, Columns, Face, Faces, is_faces_file, read_faces
+from spdrf.data.faces import (
+    NO_LOOK,
+    REMARK,
+    SKIPPED,
+    About,
+    Columns,
+    Face,
+    Faces,
+    is_faces_file,
+    read_faces,
+)
 from spdrf.data.framing import EYE_TARGETS, Framing, framing_like, sampled_rows
 from spdrf.data.images import Image
 from spdrf.data.preparation import (
@@ -31,7 +41,7 @@ from spdrf.data.preparation import (
     choose_framing,
     usable_photos,
 )
-from spdrf.data.sources import Photo, Reading, Source
+from spdrf.data.sources import Photo, Reading, Source, StoredFaces, find_photos
 
 NOTE = np.dtype([("found", "?"), ("look", "i1", LOOK_BYTES), ("glance", "f8", 6)])
 NO_IMAGE = np.empty((0, 0, 3), np.uint8)  # In place of one that the store holds.
@@ -51,11 +61,30 @@ def load_faces(
     """
     if is_faces_file(source):
         faces = read_faces(source)
+    elif isinstance(stored := (found := usable_photos(source, reading)).files, StoredFaces):
+        faces = _relabelled(stored, found)
     else:
-        found = usable_photos(source, reading)
         framing = like or choose_framing(found, "auto", side or DEFAULT_SIDE)
         faces = _cut(found, framing, crops_whole, reading.skip_bad)
     return _restored([faces], side) if side and side != faces.side else faces
+
+
+def images_of(source: Path, reading: Reading) -> Path:
+    """The folder, zip or faces.h5 in which the paths of a source's faces start."""
+    return (source if is_faces_file(source) else find_photos(source, reading).files.path).absolute()
+
+
+def _relabelled(stored: StoredFaces, source: Source) -> Faces:
+    old, rows = stored.faces, [stored.rows[photo.name] for photo in source.photos]
+    store = _store(old.side)
+    places = store.places_in(_restored([old], old.side).file)
+    assert places is not None
+    faces = [
+        Face(NO_IMAGE, x.label, x.name, x.subject, old.photos[row], x.split, old.looks[row])
+        for x, row in zip(source.photos, rows, strict=True)
+    ]
+    notes = [*((REMARK, x) for x in source.remarks), *((SKIPPED, x) for x in source.problems)]
+    return _linked(store, places[rows], faces, About(framing_of(old), notes, old.labels_are_ages))
 
 
 def joined(first: Faces, second: Faces) -> Faces:

@@ -19,6 +19,7 @@ Mask = NDArray[np.bool_]
 
 # Beyond this many faces a model keeps no looks, so that only identical files are known again.
 MOST_LOOKS = 100_000
+NAMES_SHOWN = 3
 FILE_DIGEST = re.compile("[0-9a-f]{24}")
 
 
@@ -88,3 +89,16 @@ class Identities:
         photos = np.isin(self._photos, keys) | np.isin(by_name, keys) | np.isin(by_row, keys)
         photos[copies_between(faces.looks, seen.looks)[:, 0]] = True
         return photos, np.isin(self._people, keys) | np.isin(self._named, keys)
+
+
+def describe_known(faces: Faces, photos: Mask, people: Mask) -> str:
+    """Of test faces that `known_to` found. It is empty if there are none."""
+    found = {
+        "faces": [faces.paths[row] for row in np.flatnonzero(photos)],
+        "people": sorted({faces.subjects[row] for row in np.flatnonzero(people)}),
+    }
+    return " and ".join(
+        f"{len(own)} of the test {what} (such as {', '.join(own[:NAMES_SHOWN])})"
+        for what, own in found.items()
+        if own
+    )

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from spdrf.base.errors import SpdrfError
+from spdrf.base.files import from_cell
 from spdrf.data.columns import are_headings, choose_columns, side_of, words_of
 from spdrf.data.images import is_image_name
 from spdrf.data.people import person_keys
@@ -13,6 +14,7 @@ from spdrf.data.tables import NUMBER, Table, read_table
 from spdrf.stats.splits import FOLD, TEST, TRAIN
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+IMAGES_COLUMN = "spdrf_images"
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 
 
@@ -23,16 +25,29 @@ class Entry:
     label: float
     subject: str = ""
     split: str = ""
+    groups: tuple[tuple[str, str], ...] = ()  # Its value in each column that was asked for.
+    images: str = ""  # Where its image is, in a file from `spdrf audit`.
 
 
 def read_labels(
-    data: bytes, name: str, given: Mapping[str, str] | None = None, remarks: list[str] | None = None
+    data: bytes,
+    name: str,
+    given: Mapping[str, str] | None = None,
+    remarks: list[str] | None = None,
+    by: Sequence[str] = (),
 ) -> tuple[list[Entry], dict[int, str]]:
     """The lines that can be read, and what is wrong with each of the others.
 
     `given` names columns, as --columns does. `remarks` gains one on the columns that were read.
+    Each entry has its values in those of the columns `by` that there are.
     """
     table = read_table(data, name, lambda cells: are_headings(cells, given or {}))
+    headings = ["".join(words_of(x)) for x in table.headings or []]
+    wanted = {x: "".join(words_of(x)) for x in (*by, IMAGES_COLUMN)}
+    places = {x: headings.index(heading) for x, heading in wanted.items() if heading in headings}
+    images = places.pop(IMAGES_COLUMN, None)
+    if images is not None:  # It is ours, so a ' in front only keeps a name from being a formula.
+        table = replace(table, rows=[(line, list(map(from_cell, x))) for line, x in table.rows])
     columns = choose_columns(table, given or {}, name)
     if columns.remark and remarks is not None:
         remarks.append(columns.remark)
@@ -72,7 +87,11 @@ def read_labels(
             mark = "".join(cells[place:][:1])[:80]
             problems[line] = f"{mark!r} is not train, validation or test, nor the name of a fold"
         else:
-            entries.append(Entry(line, path.replace("\\", "/"), float(number), subject, split))
+            groups = tuple((x, "".join(cells[y : y + 1])) for x, y in places.items())
+            folder = "" if images is None else "".join(cells[images : images + 1])
+            entries.append(
+                Entry(line, path.replace("\\", "/"), float(number), subject, split, groups, folder)
+            )
     return entries, problems
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.data import ages, names
 from spdrf.data.columns import parse_columns, side_of
+from spdrf.data.faces import is_faces_file, read_faces
 from spdrf.data.folders import SPREADSHEETS, Folder, ImageFinder, open_collection
 from spdrf.data.images import is_image_name
-from spdrf.data.label_files import Entry, read_labels
+from spdrf.data.label_files import IMAGES_COLUMN, Entry, read_labels
 from spdrf.stats.splits import TEST, TRAIN
 
 MOST_TABLE_MB = 128
@@ -32,6 +33,7 @@ class Reading:
     images: str | None = None
     columns: tuple[tuple[str, str], ...] = ()
     skip_bad: bool = False
+    by: tuple[str, ...] = ()  # More columns to read.
 
     @staticmethod
     def of(
@@ -48,6 +50,7 @@ class Photo:
     subject: str = ""
     landmarks: str | None = None
     split: str = ""
+    groups: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,7 @@ def _choose_table(
             )
     if len(readable) == 1:
         [(table, entries)] = readable.items()
-        says_more = any(entry.subject or entry.split for entry in entries)
+        says_more = any(entry.subject or entry.split or entry.groups for entry in entries)
         # A user's own names can look like a data set's by chance.
         if says_more or (kind not in names.UNMISTAKABLE and table.lower().endswith(".csv")):
             return table, [f"labels are from {table}, which agrees with the file names"]
@@ -185,10 +188,25 @@ def _entries(
 ) -> tuple[list[Entry], dict[int, str]]:
     if files.size(file) > MOST_TABLE_MB << 20:
         raise SpdrfError(f"{files.path / file} is over the limit of {MOST_TABLE_MB} MB for labels")
-    return read_labels(files.read(file), str(files.path / file), dict(reading.columns), remarks)
+    return read_labels(
+        files.read(file), str(files.path / file), dict(reading.columns), remarks, reading.by
+    )
+
+
+def _stated_images(files: Folder, file: str, reading: Reading) -> str | None:
+    """The folder, zip or faces.h5 that a file from `spdrf audit` names."""
+    if files.size(file) > MOST_TABLE_MB << 20 or IMAGES_COLUMN not in _words_at_start(files, file):
+        return None
+    name, places = files.path / file, {x.images for x in _entries(files, file, reading)[0]} - {""}
+    if len(places) > 1:
+        raise SpdrfError(f"column {IMAGES_COLUMN} of {name} names several places; give --images")
+    if places and not Path(min(places)).exists():
+        raise SpdrfError(f"the images of {name} are no longer in {min(places)}; give --images")
+    return min(places, default=None)
 
 
 def _read_label_file(files: Folder, file: str, reading: Reading) -> Source:
+    reading = replace(reading, images=reading.images or _stated_images(files, file, reading))
     locator, name = _Locator(files, file, reading), files.path / file
     if 16 * BYTES_PROBED < files.size(file) <= MOST_TABLE_MB << 20 and not reading.skip_bad:
         _refuse_if_none_is_there(files.read(file)[:BYTES_PROBED], str(name), reading, locator)
@@ -218,7 +236,7 @@ def _read_label_file(files: Folder, file: str, reading: Reading) -> Source:
     for entry, found in locator.locate(entries, problems):
         subject = names.subject_in(found, kind) if by_name else entry.subject
         landmarks = landmarks_beside(locator.images, found) if kind == "FG-NET" else None
-        photos.append(Photo(found, entry.label, subject, landmarks, entry.split))
+        photos.append(Photo(found, entry.label, subject, landmarks, entry.split, entry.groups))
     listed = [f"line {number}: {why}" for number, why in sorted(problems.items())]
     return Source(locator.images, photos, listed, are_ages, remarks)
 
@@ -250,6 +268,25 @@ def _contradiction(differing: list[Entry], table: object, kind: str | None) -> s
     )
 
 
+class StoredFaces(Folder):
+    """The faces of a faces.h5, which a label file can list by their paths."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.faces = path, read_faces(path)
+        self.rows = {name: row for row, name in enumerate(self.faces.paths)}
+        if len(set(zip(self.faces.paths, self.faces.photos, strict=True))) > len(self.rows):
+            raise SpdrfError(f"different faces in {path} have the same path, so none can be listed")
+
+    def _walk(self) -> Iterator[str]:
+        return iter(self.rows)
+
+    def has(self, name: str) -> bool:
+        return name in self.rows
+
+    def read(self, name: str) -> bytes:
+        raise SpdrfError(f"{self.path} holds faces that are cut already")
+
+
 class _Locator:
     """Finds a label file's images: beside it, or anywhere under --images."""
 
@@ -258,7 +295,9 @@ class _Locator:
         self._searches = reading.images is not None
         self._finder: ImageFinder | None = None
         if reading.images:
-            if not (images := open_collection(Path(reading.images))):
+            place = Path(reading.images)
+            images = StoredFaces(place) if is_faces_file(place) else open_collection(place)
+            if not images:
                 raise SpdrfError(f"--images takes a folder or a zip, not {reading.images}")
             self.images, self._start = images, ""
 

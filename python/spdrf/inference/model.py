@@ -11,6 +11,7 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.data.face_store import load_faces
 from spdrf.data.faces import Face, Faces, write_faces
+from spdrf.data.identities import Seen
 from spdrf.data.images import Image
 from spdrf.data.sources import Reading
 from spdrf.inference import caffe_export
@@ -37,18 +38,18 @@ class Model:
         hardware: Hardware | None = None,
     ) -> None:
         backend.log_to(os.devnull)
-        self._path, self._hardware = Path(run), hardware or Hardware()
-        self._stored = open_model(self._path, method, fold)
+        self.path, self.hardware = Path(run), hardware or Hardware()
+        self._stored = open_model(self.path, method, fold)
         self.card, self.caffemodel = self._stored.card, self._stored.files[0]
         self.method, self.fold = self.card.method, self.card.fold
         self.face_size, self.framing = self.card.face_size, self.card.framing
         self.net = self.method.model_head.attach(self._stored.net)
-        self._hardware.configure(self.net)
+        self.hardware.configure(self.net)
         self._holder: Net = None
 
     def __str__(self) -> str:
         what = "ages" if self.card.labels_are_ages else "labels"
-        text = f"method {self.method.name}, fold {self.fold} of {self._path}, trained on {what} "
+        text = f"method {self.method.name}, fold {self.fold} of {self.path}, trained on {what} "
         text += "{:g} to {:g} and unable to tell any beyond".format(*self.card.label_range)
         if not self.card.calibration:
             text += " (its intervals are not calibrated)"
@@ -65,7 +66,10 @@ class Model:
         skip_bad: bool = False,
     ) -> Scores:
         """Predict each face of a data set or faces.h5, in its order; `.age` is the prediction."""
-        faces = self.faces(data, images=images, columns=columns, skip_bad=skip_bad)
+        return self.score_cut(self.faces(data, images=images, columns=columns, skip_bad=skip_bad))
+
+    def score_cut(self, faces: Faces) -> Scores:
+        """Of what `faces` returned."""
         return self._scorer(len(faces)).score(faces.file, faces.labels)
 
     def faces(
@@ -84,6 +88,10 @@ class Model:
         """Of faces that are cut already, `face_size` pixels square, in BGR."""
         with self._on_disk(faces) as file:
             return self._scorer(len(faces)).score(file, np.zeros(len(faces)))
+
+    def seen(self) -> Seen | None:
+        """The photographs and people that it trained on, where that is recorded."""
+        return self._stored.seen()
 
     def interval(self, scores: Scores) -> tuple[Values, Values]:
         """The low and high ends of each face's 90% interval."""
@@ -111,7 +119,7 @@ class Model:
         return deploy(self.net, self.card, self._load)
 
     def _scorer(self, faces: int) -> Scorer:
-        self._hardware.activate()
+        self.hardware.activate()
         net = nets.with_batch_size(self.net, faces)
         return Scorer(net, self.method, self.card.views, self.card.target, self._fill)
 

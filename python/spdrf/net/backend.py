@@ -118,6 +118,11 @@ def log_to(path: Path | str) -> None:
     _caffe.log_to_file(str(path))
 
 
+def label_log(label: str) -> None:
+    """Start each line with this, since jobs share a log."""
+    _caffe.label_log(label)
+
+
 def upgrade(net: Message) -> Message:
     """The net in today's syntax."""
     with caffe_errors("in the net"):

@@ -59,13 +59,28 @@ class Learner:
                 layer.face_param.mirror = False
         self.preprocessing = Preprocessing.of(self.net)
         self._whole = nets.in_phase(nets.reading(self.net, faces.file), "TRAIN")
-        self._model: Net = backend.make_net(nets.without_fillers(self._whole))
+        self._start: backend.Parameters = {}
+        self._instance: Net = None
         tested = backend.make_net(nets.for_testing(nets.reading(self.net, faces.file)))
         untrained = [name for name in tested.params if name not in self._model.params]
         refuse_if_any(untrained, "layers that have weights, but exist only in TEST")
+        self._sizes = {
+            x: sum(4 * blob.count for blob in blobs) for x, blobs in self._model.params.items()
+        }
         self._take(pretrained)
         self._plan_views()
         self._trainable: tuple[Message, Path] | None = None
+
+    @property
+    def _model(self) -> Net:
+        if not self._instance:
+            self._instance = backend.make_net(nets.without_fillers(self._whole))
+            backend.set_parameters(self._instance, self._start)
+        return self._instance
+
+    def rest(self) -> None:
+        """Forget any training, and free the net until it is next needed."""
+        self._instance = None
 
     def _take(self, pretrained: Pretrained | None) -> None:
         self.loaded = check_fit(pretrained, self._whole, self._model)
@@ -101,9 +116,7 @@ class Learner:
         return self.views if method.average_mirror else self.views[:1]
 
     def bytes_of(self, whole: bool) -> int:
-        return sum(
-            4 * blob.count for name in self._layers(whole) for blob in self._model.params[name]
-        )
+        return sum(self._sizes[name] for name in self._layers(whole))
 
     def start(self, seed: int, target: Target, labels: Values, training: Mask) -> None:
         """Take the pre-trained parameters, draw the others, and measure the training faces."""
@@ -114,8 +127,8 @@ class Learner:
         ):
             if layer.name in start:
                 layer.CopyFrom(unfilled)
-        self._model = None
-        self._model = backend.make_net(definition, seed)
+        self._instance = None
+        self._instance = backend.make_net(definition, seed)
         backend.set_parameters(self._model, start)
         self._forget_a_drawn_trunk()
         for layer in nets.layers_of(self._whole, nets.STANDARDISE):
@@ -161,7 +174,7 @@ class Learner:
     @property
     def trunk_is_constant(self) -> bool:
         layers = self.trunk.layers if self.trunk else []
-        return all(x.name in self.constant for x in layers if x.name in self._model.params)
+        return all(x.name in self.constant for x in layers if x.name in self._sizes)
 
     @property
     def trains_only_a_head(self) -> bool:
@@ -230,7 +243,7 @@ class Learner:
         backend.share(net, self._model)
 
     def _layers(self, whole: bool) -> list[str]:
-        return [name for name in self._model.params if whole or name not in self.constant]
+        return [name for name in self._sizes if whole or name not in self.constant]
 
     def _forget_a_drawn_trunk(self) -> None:
         if not self.trunk_is_constant:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Pretrained:
     card: ModelCard | None = None  # Of a model of ours.
     revision: str | None = None  # The commit, for those from a hub.
 
+    @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(repr(list(self.parameters)).encode())
         for blobs in self.parameters.values():

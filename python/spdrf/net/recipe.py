@@ -1,6 +1,8 @@
 """Reads and checks a recipe: a folder with net.prototxt, solver.prototxt and pace.prototxt."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,6 +14,9 @@ from spdrf.net import backbones, backend, methods, nets
 from spdrf.net.backend import Message, proto
 from spdrf.net.methods import Method
 from spdrf.net.prototxt import PaceParameter, digest, parse_prototxt
+from spdrf.net.recipe_fields import RecipeFields
+
+Changes = tuple[tuple[str, str], ...]  # Each field that --set names, with one value.
 
 BUILT_IN = Path(__file__).parent.with_name("recipes").resolve()
 
@@ -22,7 +27,7 @@ class Recipe:
     net: Message
     solver: Message
     pace: Message
-    files: dict[str, Path]
+    texts: dict[str, str]  # Of its files, by their names.
 
     @property
     def face_size(self) -> int | None:
@@ -49,14 +54,29 @@ def define_method(name: str, pace: Message, can_average: bool = False) -> Method
 
 def read_net(path: Path) -> Message:
     """A net in today's syntax, with the layers of every phase, and any Backbone written out."""
+    return _expanded(_as_written(path), path)
+
+
+def _as_written(path: Path) -> Message:
     net = parse_prototxt(path, proto.NetParameter())
     if net.layer and net.layers:
         raise SpdrfError(
             f"{path} mixes `layer` with the old `layers` (as in '{net.layers[0].name}'); "
             'use `layer` throughout, with types in quotes, as in type: "Convolution"'
         )
+    with _naming(path):
+        return backend.upgrade(net)
+
+
+def _expanded(net: Message, path: Path) -> Message:
+    with _naming(path):
+        return backbones.expanded(net)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
     try:
-        return backbones.expanded(backend.upgrade(net))
+        yield
     except SpdrfError as error:
         raise SpdrfError(f"{path}: {error}") from error
 
@@ -72,24 +92,65 @@ def find_recipe(name_or_folder: Path | str) -> Path:
     return folder
 
 
-def load_recipe(name_or_folder: Path | str) -> Recipe:
-    folder = find_recipe(name_or_folder)
+def read_fields(folder: Path) -> tuple[RecipeFields, dict[str, Path]]:
+    """The recipe as it is written, and its files."""
     files = {name: folder / f"{name}.prototxt" for name in ("solver", "pace")}
     solver = parse_prototxt(files["solver"], proto.SolverParameter())
     pace = parse_prototxt(files["pace"], PaceParameter())
     files["net"] = folder / (solver.net or "net.prototxt")
-    net = read_net(files["net"])
+    if not files["net"].exists() and (folder / files["net"].name).exists():
+        files["net"] = folder / files["net"].name  # Where a run keeps it.
+    return RecipeFields(_as_written(files["net"]), solver, pace), files
+
+
+def _change(fields: RecipeFields, changes: Changes) -> None:
+    changed = set()
+    for name, value in changes:
+        method = name.partition(".")[0]
+        in_net = any(layer.name == method for layer in fields.net.layer)
+        if not in_net and method in _built_in_methods(fields.pace):
+            fields.pace.method.add(name=method)
+        field = fields.find(name)
+        if field.name in changed or field.name == "solver.net":
+            raise SpdrfError(
+                f"--set names {field.name} twice"
+                if field.name in changed
+                else "--set cannot change solver.net"
+            )
+        field.set(value)
+        changed.add(field.name)
+
+
+def _built_in_methods(pace: Message) -> set[str]:
+    """Those that the recipe has no block for."""
+    built_in = parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter())
+    return {x.name for x in built_in.method} - {x.name for x in pace.method}
+
+
+def load_recipe(name_or_folder: Path | str, changes: Changes = ()) -> Recipe:
+    folder = find_recipe(name_or_folder)
+    fields, files = read_fields(folder)
+    before = deepcopy(fields)
+    _change(fields, changes)
+    texts = {
+        file.name: file.read_text(encoding="utf-8-sig")
+        if getattr(fields, name) == getattr(before, name)
+        else str(getattr(fields, name))
+        for name, file in files.items()
+    }
+    net, solver, pace = _expanded(fields.net, files["net"]), fields.solver, fields.pace
+    edited = "".join(f", with {name}={value}" for name, value in changes)
     for name, problem in (
         ("net", _net_problem(net)),
         ("solver", _solver_problem(solver)),
         ("pace", _pace_problem(pace)),
     ):
         if problem:
-            raise SpdrfError(f"{files[name]}: {problem}")
+            raise SpdrfError(f"{files[name]}{edited}: {problem}")
     for method in pace.method:
         if problem := methods.problem(define_method(method.name, pace)):
-            raise SpdrfError(f"{files['pace']}: method '{method.name}': {problem}")
-    return Recipe(folder, net, solver, pace, files)
+            raise SpdrfError(f"{files['pace']}{edited}: method '{method.name}': {problem}")
+    return Recipe(folder, net, solver, pace, texts)
 
 
 def digests(net: Message, solver: Message, pace: Message) -> dict[str, str]:

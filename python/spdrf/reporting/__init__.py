@@ -1,20 +1,29 @@
 """report.html, with its figures as PDF and its table as CSV and LaTeX."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.outputs import Outputs
+from spdrf.net import backend
+from spdrf.reporting import differences, table
+from spdrf.reporting.reported_run import ReportedRun
 from spdrf.run.run_folder import RunFolder
 
 SIGNATURE = b'name="generator" content="spdrf"'
 
 
-def report(runs: Iterable[Path | str] | Path | str, out: Path | str | None = None) -> Path:
-    """Report on these runs, into `out`: by default the run's folder, or ./report for several."""
+def report(
+    runs: Iterable[Path | str] | Path | str, out: Path | str | None = None, *, faces: bool = False
+) -> Path:
+    """Report on these runs, into `out`: by default the run's folder, or ./report for several.
+
+    `faces` also writes a PDF that shows the worst faces of each pace.
+    """
     paths = [Path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
-    given = [run for path in paths for run in RunFolder(path).seeds() or [path]]
+    given = [run for path in paths for run in RunFolder(path).inner_runs() or [path]]
     runs_by_place = {path.resolve(): path for path in given}
     if not paths:
         raise SpdrfError("name at least one run")
@@ -27,7 +36,7 @@ def report(runs: Iterable[Path | str] | Path | str, out: Path | str | None = Non
         raise SpdrfError(f"{folder} is a run, which has its own report; choose another --out")
     outputs = _outputs(folder)
     outputs.refuse_users(["report.html", "table.csv", "table.tex"])
-    return _write(list(runs_by_place.values()), outputs)
+    return _write(list(runs_by_place.values()), outputs, faces)
 
 
 def report_own(runs: Sequence[Path], folder: Path) -> Path:
@@ -35,10 +44,29 @@ def report_own(runs: Sequence[Path], folder: Path) -> Path:
     return _write(runs, _outputs(folder))
 
 
-def _write(runs: Sequence[Path], outputs: Outputs) -> Path:
+def describe_written(folder: Path, report: bool, others: Sequence[str] = ()) -> str:
+    return _outputs(folder).describe_written(["report.html"] * report, others)
+
+
+def describe_runs(paths: Sequence[Path]) -> str:
+    """Their table, for a terminal."""
+    runs = _read(paths)
+    settings = differences.differing_settings(runs)
+    headings, cells = table.as_text(table.rows_of(runs, settings), settings, brief=True)
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *cells))
+
+
+def _read(paths: Sequence[Path]) -> list[ReportedRun]:
+    backend.log_to(os.devnull)
+    common = os.path.commonpath([path.resolve().parent for path in paths])
+    return [ReportedRun.read(path, str(path.resolve().relative_to(common))) for path in paths]
+
+
+def _write(runs: Sequence[Path], outputs: Outputs, faces: bool = False) -> Path:
     from spdrf.reporting import page  # matplotlib is slow to import.
 
-    write_page(outputs, "report.html", "report", **page.contents(runs, outputs))
+    write_page(outputs, "report.html", "report", **page.contents(_read(runs), outputs, faces))
     return outputs.folder / "report.html"
 
 

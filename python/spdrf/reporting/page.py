@@ -2,33 +2,27 @@
 
 import base64
 import io
-import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.base.outputs import Outputs
-from spdrf.net import backend
-from spdrf.reporting import figures, published, table
+from spdrf.reporting import charts, comparisons, differences, figures, published, table
+from spdrf.reporting.face_figure import paces_with_faces
 from spdrf.reporting.reported_run import ReportedRun
 
 MOST_RUNS_IN_FULL = 4
-STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
-    "svg.hashsalt": "spdrf",
-}
 FIGURES = [
     (figures.mae_by_pace, "MAE by pace",
-     "Over all finished folds; it chooses nothing. Dashed methods have no paces. A cross-fitting "
+     "Over all finished folds; it chooses nothing. A level line has no paces. A cross-fitting "
      "round shows the mean of its models."),
+    (figures.training_loss, "Training loss",
+     "The mean over folds, with every other pace shaded. A pace's loss is of the samples that it "
+     "selected. losses.csv has each solver run."),
     (figures.cs_curves, "Cumulative score", "The share of test errors of at most each level."),
     (figures.error_by_age, "Error by age group",
      "FAIR, in the table, is the mean over pairs of these groups of the lesser error over the "
@@ -40,34 +34,63 @@ FIGURES = [
      "The share of each age group that a pace trains on, in the first fold."),
     (figures.leaves, "The leaves' distributions", "The first tree of the first fold's model."),
 ]  # fmt: skip
+OF_PREDICTIONS = figures.cs_curves, figures.error_by_age, figures.coverage_by_age
 
 
-def contents(paths: Sequence[Path], outputs: Outputs) -> Json:
-    backend.log_to(os.devnull)
-    common = os.path.commonpath([path.resolve().parent for path in paths])
-    runs = [ReportedRun.read(path, str(path.resolve().relative_to(common))) for path in paths]
-    rows = table.rows_of(runs)
-    table.write_tables(rows, outputs)
-    with matplotlib.rc_context(STYLE):
-        drawn = [
-            _figures_of(run, outputs, f"run{number}-" * (len(runs) > 1))
-            for number, run in enumerate(runs if len(runs) <= MOST_RUNS_IN_FULL else [], 1)
-        ]
-        noise = _saved(figures.mae_by_noise(runs), outputs, "mae-by-noise")
+def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json:
+    settings = differences.differing_settings(runs)
+    rows, groups = table.rows_of(runs, settings), table.group_rows(runs)
+    text, groups_text = table.as_text(rows, settings), table.groups_as_text(groups)
+    table.write_tables("table", rows, text, outputs)
+    if groups:
+        table.write_tables("groups", groups, groups_text, outputs)
+    by_prefix = {f"run{number}-" * (len(runs) > 1): run for number, run in enumerate(runs, 1)}
+    with matplotlib.rc_context(charts.STYLE):
+        if faces:
+            _save_faces(by_prefix, outputs)
+        in_full = by_prefix if len(runs) <= MOST_RUNS_IN_FULL else {}
+        drawn = [_figures_of(run, outputs, prefix) for prefix, run in in_full.items()]
+        noise = _saved(comparisons.mae_by_noise(runs), outputs, "mae-by-noise")
+        swept = {
+            name: _saved(
+                comparisons.mae_by_setting(runs, settings, name),
+                outputs,
+                "mae-by-" + re.sub(r"[^\w.-]", "_", name),
+            )
+            for name in settings
+            if "." in name
+        }
+    trained = [run for run in runs if run.net]
     return {
         "runs": runs,
         "figures": drawn,
-        "table": table.as_text(rows),
-        "seeds": table.seed_rows(runs),
+        "table": text,
+        "groups": groups and groups_text,
+        "firsts": list(dict.fromkeys(row["first_run"] for row in rows if row["first_run"])),
+        "seeds": table.seed_rows(trained),
         "noise": noise,
-        "benchmarks": [_beside(benchmark, runs) for benchmark in published.BENCHMARKS],
+        "swept": {name: figure for name, figure in swept.items() if figure},
+        "benchmarks": [_beside(x, trained) for x in published.BENCHMARKS if trained],
     }
+
+
+def _save_faces(runs: dict[str, ReportedRun], outputs: Outputs) -> None:
+    saved = [
+        _saved(paces_with_faces(run, method), outputs, f"{prefix}paces-with-faces-{method}")
+        for prefix, run in runs.items()
+        for method in run.methods
+    ]
+    if not any(saved):
+        raise SpdrfError(
+            "--faces needs a run with test faces and ranked paces, such as those of sp"
+        )
 
 
 def _figures_of(run: ReportedRun, outputs: Outputs, prefix: str) -> list[Json]:
     return [
         saved | {"title": title, "caption": caption}
         for draw, title, caption in FIGURES
+        if run.net or draw in OF_PREDICTIONS
         if (saved := _saved(draw(run), outputs, prefix + draw.__name__.replace("_", "-")))
     ]
 

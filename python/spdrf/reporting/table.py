@@ -1,5 +1,6 @@
 """The table of all methods of all runs, for the page, CSV and LaTeX."""
 
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,27 +9,46 @@ import numpy as np
 
 from spdrf.base.files import Json, write_csv
 from spdrf.base.outputs import Outputs
+from spdrf.reporting import differences
+from spdrf.reporting.differences import Settings
 from spdrf.reporting.reported_run import ReportedRun
+
+Text = tuple[list[str], list[list[str]]]  # Headings, and rows of cells.
 
 WITH_INTERVALS = ("mae", "cs5", "mae_minus_drf")
 LATER_WITH_INTERVALS = ("mae_minus_drf_long",)
 PLAIN = ("n", "fair", "coverage", "interval_width", "validation_mae")
-HEADINGS = ["Method", "Folds", "Images", "MAE", "CS(5), %", "MAE - drf"]
+OF_GROUPS = ("mae", "bias", "coverage")
 LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum",
                "<": "textless", ">": "textgreater", "|": "textbar"}  # fmt: skip
 
 
-def rows_of(runs: Sequence[ReportedRun]) -> list[Json]:
-    rows = []
-    for run in runs:
+def rows_of(runs: Sequence[ReportedRun], settings: Settings) -> list[Json]:
+    rows, best = [], differences.best_by_validation(runs)
+    for place, run in enumerate(runs):
         for method in run.methods:
             result = run.results["methods"][method]
             row = {"run": run.name, "method": method, "folds": len(result["folds"])}
             row |= {name: run.settings[name] for name in ("protocol", "seed", "label_noise")}
             row |= _with_bounds(result, WITH_INTERVALS) | {x: result.get(x) for x in PLAIN}
-            row |= _with_bounds(result, LATER_WITH_INTERVALS)
-            rows.append(row | {"of_folds": run.settings["folds"]})
+            row |= _with_bounds(result, LATER_WITH_INTERVALS) | {"of_folds": run.settings["folds"]}
+            paired = differences.paired_with_first(runs, run, method)
+            row["first_run"] = paired.get("first_run")
+            row |= _with_bounds(paired, ["mae_minus_first"])
+            row["best_by_validation"] = int((run.name, method) in best)
+            rows.append(row | {x: values[place] for x, values in settings.items() if x not in row})
     return rows
+
+
+def group_rows(runs: Sequence[ReportedRun]) -> list[Json]:
+    return [
+        {"run": run.name, "method": method, "column": column, "group": name, "n": own["n"]}
+        | _with_bounds(own, OF_GROUPS)
+        for run in runs
+        for method in run.methods
+        for column, groups in run.results["methods"][method].get("groups", {}).items()
+        for name, own in groups.items()
+    ]
 
 
 def _with_bounds(result: Json, names: Sequence[str]) -> Json:
@@ -39,25 +59,52 @@ def _with_bounds(result: Json, names: Sequence[str]) -> Json:
     return cells
 
 
-def as_text(rows: Sequence[Json]) -> tuple[list[str], list[list[str]]]:
-    """Headings and cells. The run and the validation error show only where they say something."""
+def as_text(rows: Sequence[Json], settings: Settings, brief: bool = False) -> Text:
+    """Headings and cells. A column shows only where it says something."""
+
+    def of(name: str, sign: str = "") -> list[str]:
+        return [_with_interval(row, name, sign + _digits(row)) for row in rows]
+
+    def plain(name: str, pattern: str = "") -> list[str]:
+        return [_number(row[name], pattern) for row in rows]
+
     several = len({row["run"] for row in rows}) > 1
-    validated = any(row["validation_mae"] is not None for row in rows)
-    controlled = any(row["mae_minus_drf_long"] is not None for row in rows)
-    cells = [
+    # A sweep's folders are named after its settings, which therefore stand in for them.
+    swept = several and all(any(f"{name}=" in row["run"] for name in settings) for row in rows)
+    differing = {name: plain(name) for name in settings}
+    first = differing if swept else {"Run": plain("run")} if several else {}
+    marks = (" (best)" * row["best_by_validation"] for row in rows)
+    figures = {
+        "Method": plain("method"),
+        "Folds": list(map(_folds, rows)),
+        "Images": plain("n"),
+        "MAE": of("mae"),
+        "CS(5), %": [_with_interval(row, "cs5", ".1f") for row in rows],
+        "MAE - drf": of("mae_minus_drf", "+"),
+        "MAE - drf-long": of("mae_minus_drf_long", "+"),
+        "MAE - first run": of("mae_minus_first", "+"),
+        "FAIR": plain("fair", ".2f"),
+        "Coverage, %": plain("coverage", ".1f"),
+        "Validation MAE": list(map(operator.add, plain("validation_mae", ".3f"), marks)),
+    }
+    unwanted = ("Images", "CS(5), %", "MAE - drf", "MAE - drf-long", "FAIR", "Coverage, %") * brief
+    shown = {
+        heading: cells
+        for heading, cells in (first | figures | differing).items()
+        if heading not in unwanted and (any(cells) or heading == "Folds")
+    }
+    return list(shown), list(map(list, zip(*shown.values(), strict=True)))
+
+
+def groups_as_text(rows: Sequence[Json]) -> Text:
+    several = len({row["run"] for row in rows}) > 1
+    headings = ["Method", "Column", "Group", "Images", "MAE", "Bias", "Coverage, %"]
+    return ["Run"] * several + headings, [
         [row["run"]] * several
-        + [row["method"], _folds(row), str(row["n"])]
-        + [_with_interval(row, "mae", _digits(row)), _with_interval(row, "cs5", ".1f")]
-        + [_with_interval(row, "mae_minus_drf", "+" + _digits(row))]
-        + [_with_interval(row, "mae_minus_drf_long", "+" + _digits(row))] * controlled
-        + [_number(row["fair"], ".2f"), _number(row["coverage"], ".1f")]
-        + [_number(row["validation_mae"], _digits(row))] * validated
+        + [row["method"], row["column"], row["group"], str(row["n"])]
+        + [_with_interval(row, *x) for x in zip(OF_GROUPS, (".2f", "+.2f", ".1f"), strict=True)]
         for row in rows
     ]
-    return ["Run"] * several + HEADINGS + ["MAE - drf-long"] * controlled + [
-        "FAIR",
-        "Coverage, %",
-    ] + ["Validation MAE"] * validated, cells
 
 
 def over_seeds(runs: Sequence[ReportedRun]) -> list[list[ReportedRun]]:
@@ -73,6 +120,7 @@ def alike(run: ReportedRun, but: Sequence[str]) -> str:
     ignored = {
         "format",
         "shards",
+        "changes",
         "weights_revision",
         *but,
         *["data", "splits"] * (run.results["data"] == "synthetic"),
@@ -104,15 +152,15 @@ def seed_rows(runs: Sequence[ReportedRun]) -> list[list[str]]:
     ]  # fmt: skip
 
 
-def write_tables(rows: Sequence[Json], outputs: Outputs) -> None:
-    with outputs.writing("table.csv") as scratch:
+def write_tables(name: str, rows: Sequence[Json], text: Text, outputs: Outputs) -> None:
+    with outputs.writing(f"{name}.csv") as scratch:
         write_csv(scratch, list(rows[0]) if rows else [], (row.values() for row in rows))
-    headings, cells = as_text(rows)
-    names = headings.index("Folds")
+    headings, cells = text
+    names = headings.index("Folds" if "Folds" in headings else "Images")
     lines = [" & ".join(map(_latex, row)) + r" \\" for row in (headings, *cells)]
     start = r"\begin{tabular}{" + "l" * names + "r" * (len(headings) - names) + "}"
     whole = [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
-    outputs.write_text("table.tex", "\n".join(whole))
+    outputs.write_text(f"{name}.tex", "\n".join(whole))
 
 
 def _folds(row: Json) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from spdrf.base.files import cache_folder
 from spdrf.data import names
-from spdrf.data.faces import NO_FACE, REMARK, SKIPPED
+from spdrf.data.faces import NO_FACE, REMARK, SKIPPED, Faces
 from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN
 from spdrf.net import nets, timing
 from spdrf.net.backend import Message, precision_of, proto
@@ -17,10 +17,12 @@ from spdrf.run.schedule import Schedule
 
 SECONDS_OF_TIMING = 0.15
 FORWARD_SHARE_OF_A_STEP = 1 / 3
+# What a rehearsal leaves out: reading features, and making each solver run's nets and files.
+CACHE_BYTES_A_SECOND, SECONDS_A_SOLVER_RUN = 2.5e9, 0.06
 # weights.h5 and scores.h5, and what each solver run writes besides.
 BYTES_A_FACE, BYTES_A_PACE = 40, 100_000
 CARD_BYTES_A_FACE = 160
-LAYERS_NAMED = 20
+LAYERS_NAMED = 8
 
 
 @dataclass
@@ -30,19 +32,21 @@ class Workload:
     steps: int = 0
     scorings: int = 0
     size: int = 0
+    solver_runs: int = 0
 
     @staticmethod
     def of(experiment: Experiment, schedules: Iterable[Schedule]) -> "Workload":
-        work = Workload()
+        work, settings = Workload(), experiment.settings | experiment.facts
         for schedule in schedules:
             learner = experiment.learner_of(schedule.method)
             work.steps += schedule.steps_left
             for pace in schedule.work:
                 runs = pace.solver_runs_left
+                work.solver_runs += runs
                 work.scorings += runs * len(learner.views_of(schedule.method))
                 work.size += runs * (BYTES_A_FACE * len(experiment.faces) + BYTES_A_PACE)
                 if runs and not pace.parts and is_kept(schedule, pace):
-                    whole = keeps_whole(schedule, pace, experiment.fold_count, learner)
+                    whole = keeps_whole(schedule, pace, settings, learner)
                     work.size += learner.bytes_of(whole) + CARD_BYTES_A_FACE * len(experiment.faces)
         if work.steps:  # Two snapshots with their momentum, and a third being written.
             work.size += 6 * experiment.learner.bytes_of(whole=not experiment.learner.cached_views)
@@ -68,7 +72,12 @@ def rehearse(experiment: Experiment, work: Workload) -> tuple[float, float]:
         net = learner.trunk.rest_of(net)
     seconds, batch = _time(experiment, net, forward_only=False)
     scoring_steps = work.scorings * math.ceil(faces / batch) * FORWARD_SHARE_OF_A_STEP
-    return seconds * (work.steps + scoring_steps), caching
+    reading = batch * 4 * learner.trunk.row_length / CACHE_BYTES_A_SECOND if learner.trunk else 0
+    return (
+        seconds * (work.steps + scoring_steps)
+        + reading * (work.steps + scoring_steps / FORWARD_SHARE_OF_A_STEP)
+        + SECONDS_A_SOLVER_RUN * work.solver_runs
+    ), caching
 
 
 def _time(experiment: Experiment, net: Message, forward_only: bool) -> tuple[float, int]:
@@ -87,17 +96,29 @@ def duration(seconds: float) -> str:
     return f"{math.ceil(seconds)} s"
 
 
+def describe_faces(faces: Faces, source: object) -> str:
+    kind = names.kind_of(faces.paths)
+    labelled = f"labelled {faces.labels.min():g} to {faces.labels.max():g}"
+    return f"{len(faces)} faces of {source}, {labelled}" + f", named as in {kind}" * bool(kind)
+
+
+def remarks_on(faces: Faces) -> list[str]:
+    said = faces.noted(REMARK)
+    for kind, words in (
+        (NO_FACE, "no face found in {}, which are kept whole"),
+        (SKIPPED, "{} lines or images skipped"),
+    ):
+        if noted := faces.noted(kind):
+            listed = ", ".join(noted[:NOTES_SHOWN]) + ", ..." * (len(noted) > NOTES_SHOWN)
+            said.append(f"{words.format(len(noted))} ({listed})")
+    return said
+
+
 def describe_data(experiment: Experiment) -> str:
     options, faces = experiment.options, experiment.faces
-    said = [
-        f"{len(faces)} faces of {options.data}, "
-        f"labelled {faces.labels.min():g} to {faces.labels.max():g}"
-    ]
-    if kind := names.kind_of(faces.paths):
-        said[0] += f", named as in {kind}"
+    said = [describe_faces(faces, options.data), *remarks_on(faces)]
     if options.data is None:
-        said = [f"{len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"]
-    said += faces.noted(REMARK)
+        said[0] = f"{len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
     if not faces.labels_are_ages:
         mirrors = nets.face_settings(experiment.learner.net, "TRAIN").mirror
         said.append(f"the labels are not ages{', so faces are not mirrored' * (not mirrors)}")
@@ -108,13 +129,6 @@ def describe_data(experiment: Experiment) -> str:
         said.append(f"{whose} people are unknown, so one person can be in both training and test")
     if options.data and faces.framing:
         said.append(f"faces {HOW_CUT[faces.framing.align]}")
-    for kind, words in (
-        (NO_FACE, "no face found in {}, which are kept whole"),
-        (SKIPPED, "{} lines or images skipped"),
-    ):
-        if noted := faces.noted(kind):
-            listed = ", ".join(noted[:NOTES_SHOWN]) + ", ..." * (len(noted) > NOTES_SHOWN)
-            said.append(f"{words.format(len(noted))} ({listed})")
     if copies := len(faces) - 1 - int(experiment.sides.copies.max()):
         said.append(f"{copies} are copies of others, and are never on both sides of a split")
     if experiment.validation_share:
@@ -138,21 +152,24 @@ def _of_given_split(experiment: Experiment) -> list[str]:
     return said
 
 
+def _some(layers: list[str]) -> str:
+    if len(layers) > LAYERS_NAMED:
+        return f"{len(layers)} layers, from {layers[0]} to {layers[-1]}"
+    return " ".join(layers) or "none"
+
+
 def describe_net(experiment: Experiment) -> str:
     learner, card = experiment.learner, experiment.start_card
-    lines = [f"Recipe: {experiment.recipe.folder}"]
+    changes = "".join(f", {name}={value}" for name, value in experiment.options.changes)
+    lines = [f"Recipe: {experiment.recipe.folder}{changes}"]
     if experiment.weights_name:
-        source, loaded = experiment.weights_name, " ".join(learner.loaded)
+        source = experiment.weights_name
         if card:
             source += f" (method {card.method.name}, fold {card.fold})"
         elif experiment.weights_revision:
             source += f" (revision {experiment.weights_revision[:10]})"
-        if len(learner.loaded) > LAYERS_NAMED:
-            loaded = (
-                f"{len(learner.loaded)} layers, from {learner.loaded[0]} to {learner.loaded[-1]}"
-            )
-        lines.append(f"Loaded from {source}: {loaded}")
-        lines.append(f"New layers: {' '.join(learner.new) or 'none'}")
+        lines.append(f"Loaded from {source}: {_some(learner.loaded)}")
+        lines.append(f"New layers: {_some(learner.new)}")
         if experiment.weights_set_input:
             lines.append("The input's mean and scale are those of these weights")
         theirs, ours = card and card.framing, experiment.faces.framing

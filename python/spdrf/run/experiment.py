@@ -13,7 +13,8 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.base.progress import Progress
 from spdrf.data.faces import Face, is_faces_file, read_faces, write_faces
-from spdrf.data.identities import Identities, Seen
+from spdrf.data.groups import Groups, groups_of
+from spdrf.data.identities import Identities, Seen, describe_known
 from spdrf.data.preparation import DEFAULT_SIDE
 from spdrf.net import backend, heads
 from spdrf.net.learner import Learner
@@ -21,37 +22,34 @@ from spdrf.net.methods import Method
 from spdrf.net.pretrained import Pretrained
 from spdrf.net.recipe import digests, load_recipe
 from spdrf.run import migration
-from spdrf.run.data_split import DataSplit
+from spdrf.run.inputs import Inputs
 from spdrf.run.options import Options
 from spdrf.run.paces import PaceLoop
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.schedule import Schedule, plan
-from spdrf.run.starting_weights import read_starting_weights
 from spdrf.stats.selection import pace_shares
 from spdrf.stats.splits import Fold
 
-NAMES_SHOWN = 3
-
 
 class Experiment:
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, inputs: Inputs) -> None:
+        self.options, self.inputs = options, inputs
         backend.log_to(os.devnull)
         options.hardware.activate()
-        self.recipe = load_recipe(options.recipe)
+        self.recipe = load_recipe(options.recipe, options.changes)
         if options.old_rules:
             self.recipe = migration.with_old_rules(self.recipe)
         self.methods = self._methods_with_their_pretraining()
         default = self.recipe.default_weights
         source = options.weights or default
-        pretrained = read_starting_weights(source, default) if source else None
-        if options.data and not is_faces_file(Path(options.data)):
+        pretrained = inputs.weights(source, default) if source else None
+        if options.data and not (is_faces_file(Path(options.data)) or inputs.has_data):
             self._check_net_and_weights(pretrained)
         self.start_card = pretrained.card if pretrained else None
         framing = self.start_card.framing if self.start_card else None
         # A model of drawn faces has no framing to hand on.
         like = framing if framing and framing.eyes and not options.old_rules else None
-        self._split = DataSplit.load(options, self.recipe.face_size, like)
+        self._split = inputs.split(options, self.recipe.face_size, like)
         self.faces, self.protocol = self._split.faces, self._split.protocol
         self.sides = self._split.sides
         self._settle_validation()
@@ -59,7 +57,7 @@ class Experiment:
         self.weights_name = pretrained.name if pretrained else None
         self.weights_revision = pretrained.revision if pretrained else None
         self.weights_set_input = bool(pretrained and pretrained.preprocessing)
-        self._weights_digest = pretrained and pretrained.digest()
+        self._weights_digest = pretrained and pretrained.digest
         # Each learner keeps only the layers that it uses.
         self._learners = {
             head: Learner(self.recipe, self.faces, pretrained, options.hardware, head)
@@ -124,7 +122,19 @@ class Experiment:
             "views": list(map(asdict, self.learner.views)),
             "labels_are_ages": self.faces.labels_are_ages,
             "old_rules": self.options.old_rules,
+            "changes": dict(self.options.changes),
         }
+
+    @cached_property
+    def groups(self) -> Groups:
+        options = self.options
+        sources = [Path(source) for source in (options.data, options.test_data) if source]
+        return groups_of(self.faces, sources, options.reading, options.by)
+
+    def rest(self) -> None:
+        """Free the nets' memory, since a command can have many runs."""
+        for learner in self._learners.values():
+            learner.rest()
 
     @property
     def fold_count(self) -> int:
@@ -158,19 +168,12 @@ class Experiment:
     def refuse_weights_that_saw_the_test(self, folds: Sequence[int]) -> None:
         if not (self.start_card and self.start_card.seen):
             return
-        tested = np.unique(np.concatenate([self.sides.held_out[number] for number in folds]))
-        photos, people = (x[tested] for x in self._identities.known_to(self.start_card.seen))
-        found = [
-            f"{len(names)} {what} (such as {', '.join(names[:NAMES_SHOWN])})"
-            for what, names in (
-                ("of the test faces", [self.faces.paths[row] for row in tested[photos]]),
-                ("of the test people", sorted({self.faces.subjects[x] for x in tested[people]})),
-            )
-            if names
-        ]
-        if found:
+        tested = np.zeros(len(self.faces), bool)
+        tested[np.concatenate([self.sides.held_out[number] for number in folds])] = True
+        photos, people = (x & tested for x in self._identities.known_to(self.start_card.seen))
+        if found := describe_known(self.faces, photos, people):
             raise SpdrfError(
-                f"{self.weights_name} has trained on {' and '.join(found)}, so the test would "
+                f"{self.weights_name} has trained on {found}, so the test would "
                 "flatter it. Test on others, or use --protocol none. If other people merely have "
                 "the same names, rename them in the label file"
             )

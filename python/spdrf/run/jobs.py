@@ -18,6 +18,7 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.progress import Progress
 from spdrf.net import backend
 from spdrf.run.experiment import Experiment
+from spdrf.run.inputs import Inputs
 from spdrf.run.options import Options
 from spdrf.run.run_folder import RunFolder
 
@@ -32,6 +33,7 @@ _own_gpu: int | None = None
 class Job:
     options: Options
     contents: str  # Tells apart runs whose files have the same names, in a worker that lives on.
+    inputs: str  # The same, of only their data and weights.
     run: Path
     method: str
     fold: int
@@ -96,7 +98,7 @@ def _work(job: Job) -> None:
     with _one_at_a_time:
         if not run.net_file.exists():
             raise SpdrfError(f"a worker cannot see {job.run}; workers need a shared file system")
-        experiment = _load(options, job.contents)
+        experiment = _load(options, job.contents, job.inputs)
         options.hardware.activate()
         if conflict := run.changes(experiment.settings, [experiment.methods[job.method]]):
             raise SpdrfError(f"unlike what a worker sees, {job.run} has {'; '.join(conflict)}")
@@ -104,8 +106,13 @@ def _work(job: Job) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def _load(options: Options, contents: str) -> Experiment:
-    return Experiment(options)
+def _load(options: Options, contents: str, inputs: str) -> Experiment:
+    return Experiment(options, _inputs(inputs))
+
+
+@functools.lru_cache(maxsize=1)
+def _inputs(contents: str) -> Inputs:
+    return Inputs()
 
 
 @contextmanager

@@ -5,7 +5,6 @@ Going on with it upgrades it in place. It then keeps the rules that it began wit
 folds are trained alike.
 """
 
-import csv
 import shutil
 import tempfile
 from contextlib import suppress
@@ -79,7 +78,9 @@ def with_old_rules(recipe: Recipe) -> Recipe:
 def seen_by(run: RunFolder, fold: int, pace: PaceFolder) -> Seen:
     """For a model that does not record it: its rows, and the names that the run's tables have."""
     rows = keys_of_rows(run.settings()["data"], np.flatnonzero(pace.column("training")).tolist())
-    listed = [row for name in ("splits.csv", "predictions.csv") for row in _table(run.path / name)]
+    listed = [
+        row for name in ("splits.csv", "predictions.csv") for row in read_csv(run.path / name)
+    ]
     withheld = {row["path"] for row in listed if row["fold"] == str(fold)}
     trained = [row for row in listed if row["path"] not in withheld]
     if not trained:
@@ -162,7 +163,7 @@ def _add(path: Path, datasets: Json) -> None:
 
 def _with_figures(run: RunFolder, results: Json) -> Json:
     """Its predictions.csv has the people that the intervals need."""
-    table, defined = _table(run.path / "predictions.csv"), run.methods()
+    table, defined = read_csv(run.path / "predictions.csv"), run.methods()
     paths, subjects = ([row[column] for row in table] for column in ("path", "subject"))
     outcomes = {
         name: Outcome.of(run, defined[name], [fold["fold"] for fold in result["folds"]])
@@ -183,10 +184,3 @@ def _with_figures(run: RunFolder, results: Json) -> Json:
         "faces": len(people),
         "seen_in_training": seen,
     }
-
-
-def _table(path: Path) -> list[dict[str, str]]:
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))

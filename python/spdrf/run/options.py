@@ -8,6 +8,7 @@ from spdrf.base.files import Json
 from spdrf.data.sources import Reading
 from spdrf.net import hub
 from spdrf.net.backend import Hardware
+from spdrf.net.recipe import Changes
 from spdrf.stats.splits import check_protocol
 
 DEMO, DEFAULT_RECIPE = "demo", "clip_frozen"
@@ -29,6 +30,8 @@ class Options:
     validation: float | None = None
     hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
     reading: Reading = Reading()  # noqa: RUF009
+    changes: Changes = ()
+    by: tuple[str, ...] = ()
     old_rules: bool = False  # For going on with a run of an earlier format.
 
     def __post_init__(self) -> None:

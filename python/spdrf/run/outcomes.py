@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdrf.base.files import Json
+from spdrf.data.groups import Groups
 from spdrf.net.methods import Method
 from spdrf.run.pace_folder import calibration_in
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, metrics
-from spdrf.stats.scores import Values
+from spdrf.stats.scores import Scores, Values
+from spdrf.stats.splits import Mask
 
 # The methods that the others are compared with, and the names of those differences.
 CONTROLS = {"drf": "mae_minus_drf", "drf-long": "mae_minus_drf_long"}
@@ -36,14 +38,18 @@ class Outcome:
         for fold in folds:
             pace = run.outcome(method, fold)
             labels, training, test = pace.columns("given_label", "training", "test")
-            scores, rows = pace.scores(), np.flatnonzero(test)
-            bounds = intervals.bounds(
-                scores, calibration_in(pace.row()), labels[training].min() < 0
-            )
-            spread = np.sqrt(scores.variance), scores.log_likelihood, *bounds
-            columns = labels, scores.age, *spread
-            parts.append([rows, np.full(len(rows), fold), *(column[rows] for column in columns)])
+            scores, signed = pace.scores(), labels[training].min() < 0
+            bounds = intervals.bounds(scores, calibration_in(pace.row()), signed)
+            parts.append(vars(Outcome.of_scores(test, fold, labels, scores, bounds)).values())
         return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @staticmethod
+    def of_scores(
+        test: Mask, fold: int, labels: Values, scores: Scores, bounds: tuple[Values, Values]
+    ) -> "Outcome":
+        rows = np.flatnonzero(test)
+        columns = labels, scores.age, np.sqrt(scores.variance), scores.log_likelihood, *bounds
+        return Outcome(rows, np.full(len(rows), fold), *(column[rows] for column in columns))
 
     @property
     def errors(self) -> Values:
@@ -55,8 +61,10 @@ class Outcome:
         inside = (self.low <= self.label) & (self.label <= self.high)
         return np.where(np.isnan(self.low), np.nan, 100.0 * inside)
 
-    def figures(self, people: NDArray[np.int64], others: Mapping[str, "Outcome"]) -> Json:
-        """`people` has an entry for each face of the data set."""
+    def figures(
+        self, people: NDArray[np.int64], others: Mapping[str, "Outcome"], groups: Groups
+    ) -> Json:
+        """`people`, and each column of `groups`, has an entry for each face of the data set."""
         figures: Json = metrics.summarise(self.label, self.prediction)
         if not len(self.row):
             return figures
@@ -80,4 +88,22 @@ class Outcome:
                 gap = errors[shared] - other.errors[np.isin(other.fold, self.fold)]
                 figures[name] = float(gap.mean())
                 figures[f"{name}_interval"] = metrics.bootstrap(gap, person[shared])
+        if groups:
+            figures["groups"] = {
+                column: self._by_group(np.array(values)[self.row], person)
+                for column, values in groups.items()
+            }
         return figures
+
+    def _by_group(self, group: NDArray[np.str_], person: NDArray[np.int64]) -> Json:
+        bias = self.prediction.astype(np.float64) - self.label
+        measures = {"mae": self.errors, "bias": bias, "coverage": self.covered}
+        found: Json = {}
+        for name in np.unique(group).tolist():
+            own = group == name
+            found[name] = {"n": int(own.sum())}
+            for measure, values in measures.items():
+                if not np.isnan(values[own]).any():
+                    found[name][measure] = float(values[own].mean())
+                    found[name][f"{measure}_interval"] = metrics.bootstrap(values[own], person[own])
+        return found

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import itertools
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +16,8 @@ from numpy.typing import NDArray
 
 from spdrf.base import hdf5
 from spdrf.base.errors import DamagedError, SpdrfError
-from spdrf.base.files import Json, checksum, replacing
-from spdrf.net.solving import snapshots
+from spdrf.base.files import Json, checksum, read_csv, replacing
+from spdrf.net.solving import LOSSES, snapshots
 from spdrf.stats.intervals import Calibration
 from spdrf.stats.scores import Scores, Target
 from spdrf.stats.selection import Selection
@@ -114,6 +115,18 @@ class PaceFolder:
     def row(self) -> Json:
         with reading(self.scores_file) as file:
             return dict(json.loads(file.attrs["row"]))
+
+    def losses(self) -> list[tuple[int, float]]:
+        """By step. There are none where an older version trained, or the file is unreadable."""
+        try:
+            return [(int(x["step"]), float(x["loss"])) for x in read_csv(self.path / LOSSES)]
+        except (KeyError, ValueError):
+            return []
+
+    def solver_runs(self) -> list["PaceFolder"]:
+        """Its parts, or else itself."""
+        parts = itertools.takewhile(lambda x: x.path.exists(), map(self.part, itertools.count()))
+        return list(parts) or [self]
 
     def label_range(self) -> tuple[float, float]:
         """Of the training labels."""

@@ -25,7 +25,7 @@ from spdrf.stats.scores import Scores, Target, Values, averaged
 from spdrf.stats.selection import Selection
 from spdrf.stats.wrong_labels import find_wrong_labels
 
-# With more folds than this, no model repeats the frozen layers.
+# With more folds than this, or with --set, no model repeats the frozen layers.
 MOST_FOLDS_KEPT_WHOLE = 10
 
 
@@ -76,7 +76,7 @@ class PaceLoop:
             preprocessing = self.learner.preprocessing
             card = self.run.card(self.method, self.fold.number, pace.folder, row, preprocessing)
             note = replace(card, seen=self.seen).to_json()
-        whole = keeps_whole(self.schedule, pace, self.run.settings()["folds"], self.learner)
+        whole = keeps_whole(self.schedule, pace, self.run.settings(), self.learner)
         self.learner.save(pace.folder.model_file(whole), whole, note)
         self._model_in_memory = pace.folder.model
 
@@ -90,6 +90,7 @@ class PaceLoop:
             )
         elif pace.continues.model != self._model_in_memory:
             self.learner.load(pace.continues.model)
+        backend.label_log(folder.path.relative_to(self.run.path).as_posix())
         self.learner.train(
             folder.sample_weights,
             selection.log_epsilon if self.method.capped else -math.inf,
@@ -174,8 +175,9 @@ def is_kept(schedule: Schedule, pace: Pace) -> bool:
     return pace.number == 0 or pace is schedule.paces[-1] or schedule.method.stop_on_validation
 
 
-def keeps_whole(schedule: Schedule, pace: Pace, folds: int, learner: Learner) -> bool:
-    return not learner.constant or (is_kept(schedule, pace) and folds <= MOST_FOLDS_KEPT_WHOLE)
+def keeps_whole(schedule: Schedule, pace: Pace, settings: Json, learner: Learner) -> bool:
+    few = settings["folds"] <= MOST_FOLDS_KEPT_WHOLE and not settings.get("changes")
+    return not learner.constant or (is_kept(schedule, pace) and few)
 
 
 def _refuse_a_dead_net(predictions: Values, labels: Values) -> None:

@@ -1,6 +1,7 @@
 """What a run keeps on disk, and where."""
 
 import fcntl
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -81,9 +82,16 @@ class RunFolder:
             settings["labels_are_ages"],
         )
 
-    def seeds(self) -> list[Path]:
-        """The runs inside, if this is the folder of a command with several seeds."""
-        return sorted(file.parent for file in self.path.glob("seed-*/settings.json"))
+    def inner_runs(self) -> list[Path]:
+        """Those inside, if this is the folder of a sweep or of a command with several seeds."""
+        places = ("seed-*", "*=*", "*=*/seed-*")
+        found = [file.parent for x in places for file in self.path.glob(f"{x}/settings.json")]
+
+        def by_number(path: Path) -> list[object]:
+            pieces = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", str(path))
+            return [float(x) if place % 2 else x for place, x in enumerate(pieces)]
+
+        return [] if self.exists else sorted(found, key=by_number)
 
     def fold(self, method: str, fold: int) -> Path:
         return self.path / method / f"fold-{fold}"
@@ -134,7 +142,9 @@ class RunFolder:
 
     def settings(self) -> Json:
         if not self.exists:
-            hint = "".join(f"; each seed has its own, such as {run}" for run in self.seeds()[:1])
+            hint = "".join(
+                f"; each seed or setting has its own, such as {x}" for x in self.inner_runs()[:1]
+            )
             raise SpdrfError(f"{self.path} is not the folder of a run{hint}")
         settings = self.read_json("settings.json")
         if not {"format", "face_size", "protocol"} <= set(settings):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
+from spdrf.data.identities import Seen
 from spdrf.net import backend, nets
 from spdrf.net.backend import Message, Parameters
 from spdrf.net.methods import Method
@@ -30,10 +31,16 @@ class StoredModel:
     def read_whole(self) -> tuple[Parameters, ModelCard]:
         own, *frozen = map(backend.read_caffemodel, self.files)
         parameters = (frozen[0].parameters if frozen else {}) | own.parameters
-        seen = ModelCard.from_json(own.note, self.files[0]).seen if own.note else None
+        return parameters, replace(self.card, seen=self._seen_by(own.note))
+
+    def seen(self) -> Seen | None:
+        return self._seen_by(backend.read_caffemodel(self.files[0]).note)
+
+    def _seen_by(self, note: str | None) -> Seen | None:
+        seen = ModelCard.from_json(note, self.files[0]).seen if note else None
         if not seen and self.origin:
             seen = migration.seen_by(self.origin[0], self.card.fold, self.origin[1])
-        return parameters, replace(self.card, seen=seen)
+        return seen
 
 
 def open_model(path: Path, method: str | None = None, fold: int | None = None) -> StoredModel:

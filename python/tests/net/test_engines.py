@@ -1,7 +1,13 @@
 """The fast engine and the GPU against Caffe's own CPU code, through pycaffe."""
 
+import json
+import os
+import subprocess
+import sys
 from copy import deepcopy
+from pathlib import Path
 
+import caffe
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -9,7 +15,7 @@ from google.protobuf import text_format
 from spdrf import Hardware, Model, train
 from spdrf.data import images
 from spdrf.data.synthetic import synthetic_faces
-from spdrf.net import backend, nets
+from spdrf.net import backbones, backend, nets
 from spdrf.net.backend import proto
 from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
@@ -191,3 +197,59 @@ def test_each_layer_of_real_vgg16_agrees(data):
         for found, expected in zip(*results, strict=True):
             assert relative_error(found, expected) < 1e-4, layer.name
         values = np.maximum(output, 0)
+
+
+def test_a_users_net_keeps_every_blob_and_diff(data):
+    """VGG-FACE's own prototxt, small, through plain pycaffe."""
+    text = (data / "caffe/VGG_FACE_deploy.prototxt").read_text().replace("224", "32")
+    net = backend.upgrade(text_format.Parse(text, proto.NetParameter(force_backward=True)))
+    del net.layer[[layer.name for layer in net.layer].index("fc6") :]
+    for layer in nets.layers_of(net, "Convolution"):
+        layer.convolution_param.weight_filler.type = "msra"
+        layer.convolution_param.num_output //= 4
+    seen = []
+    for net.engine in ("CAFFE", "FAST"):
+        Path("net.prototxt").write_text(str(net))
+        caffe.set_random_seed(0)
+        own, random = caffe.Net("net.prototxt", caffe.TEST), np.random.default_rng(0)
+        asked = own.forward(["conv5_3"], data=random.normal(size=own.blobs["data"].data.shape))
+        own.backward(pool5=random.normal(size=asked["pool5"].shape))
+        own.blobs["data"].data[...] = own.params["conv1_1"][0].data[...] = 0
+        later = list(own.blobs.values())[1:]
+        seen.append([asked["conv5_3"], *(x.data for x in later), *(x.diff for x in later)])
+    for expected, found in zip(*seen, strict=True):
+        assert relative_error(found, expected) < 1e-4
+
+
+@pytest.mark.parametrize("source", ["hf:timm/resnet50_clip.openai", "hf:timm/resnet18.a1_in1k"])
+def test_fused_residual_nets_agree_on_real_weights(data, setup, source):
+    hardware, tolerance = setup
+    pretrained = read_starting_weights(source)
+    face = images.resize(images.decode((data / "fgnet/images/001A22.JPG").read_bytes()), 96)
+    values = (face - pretrained.preprocessing.mean) * pretrained.preprocessing.scale
+    text = f"""state {{ phase: TEST }}
+        layer {{ name: "in" type: "Input" top: "in"
+            input_param {{ shape {{ dim: [1, 3, 96, 96] }} }} }}
+        layer {{ name: "out" type: "Backbone" bottom: "in" top: "out"
+            backbone_param {{ architecture: "{source[8:].partition(".")[0]}" }} }}"""
+    features = []
+    for each in (REFERENCE, hardware):
+        each.activate()
+        definition = backbones.expanded(text_format.Parse(text, proto.NetParameter()))
+        each.configure(definition)
+        net = backend.make_net(definition)
+        backend.set_parameters(net, pretrained.parameters)
+        features.append(net.forward(**{"in": values.transpose(2, 0, 1)[None]})["out"].mean((2, 3)))
+    assert relative_error(features[1], features[0]) < tolerance
+
+
+def test_a_run_records_what_it_computed_in(recipe, faces):
+    command = [sys.executable, "-m", "spdrf", "train", "--data", faces.file, "--recipe", recipe]
+    command += ["--method", "drf", "--precision", "bf16", "--no-report", "--out"]
+    for out, limit in (("lesser", {"LIBXSMM_TARGET": "hsw"}), ("own", {})):
+        said = subprocess.check_output([*command, out], env=os.environ | limit, text=True)
+        results = json.loads(Path(out, "results.json").read_text())
+        lacks = bool(limit) or not backend.cpu_has_bf16()
+        assert ("has no bf16" in said) == lacks
+        row = results["methods"]["drf"]["folds"][0]["paces"][0]
+        assert results["precision"] == row["precision"] == ("fp32" if lacks else "bf16")

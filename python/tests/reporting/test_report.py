@@ -43,7 +43,7 @@ def test_the_page_works_alone_in_a_browser(browser, recipe, faces):
         (x, f"{y['mae']:.2f}") for x, y in results.items()
     ]
     charts = browser.find_elements(By.CSS_SELECTOR, ".chart img")
-    assert len(charts) == 6 and all(chart.size["width"] > 300 for chart in charts)
+    assert len(charts) == 7 and all(chart.size["width"] > 300 for chart in charts)
     assert browser.execute_script("return [...document.images].every(x => x.naturalWidth > 0)")
     assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
@@ -56,7 +56,7 @@ def test_the_page_works_alone_in_a_browser(browser, recipe, faces):
     assert face.is_displayed() and "predicted" in face.text
     assert "Capped in the last pace" in browser.find_element(By.TAG_NAME, "body").text
     pdfs = list(Path("run/figures").iterdir())
-    assert len(pdfs) == 6 and all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
+    assert len(pdfs) == 7 and all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
 
 
 def test_a_report_across_moved_runs_needs_no_data(spdrf, recipe, faces):

@@ -18,6 +18,7 @@ from spdrf import Model, SpdrfError, train
 from spdrf.base.files import replacing
 from spdrf.net import backend, solving
 from spdrf.run import jobs
+from spdrf.run.jobs import Workers
 
 METHODS = "drf,spu,sp-crossfit"
 # Runs `spdrf`, which sends itself a signal as it renames its Nth file, or else at its Nth snapshot.
@@ -260,3 +261,19 @@ def test_a_worker_that_lives_on_sees_an_edited_method(recipe, faces, monkeypatch
         (recipe / "pace.prototxt").write_text(f'method {{ name: "own" rate_share: {share} }}')
         train(faces.file, recipe, run, methods="own", scheduler="here", quiet=True)
     assert "base_lr: 0.015" in Path("second/own/fold-0/pace-00/solver.prototxt").read_text()
+
+
+def test_child_processes_keep_every_core():
+    """libxsmm asks OpenMP to bind threads, which would put all workers on the first core."""
+    child = "import os, caffe; print(len(os.sched_getaffinity(0)))"
+    parent = f"import subprocess, sys, caffe; subprocess.run([sys.executable, '-c', {child!r}])"
+    cores = subprocess.check_output([sys.executable, "-c", parent], text=True)
+    assert int(cores) == len(os.sched_getaffinity(0))
+
+
+def test_heads_on_cached_features_take_a_core_each(monkeypatch):
+    monkeypatch.setattr(backend, "thread_count", lambda: 3)
+    chosen = Workers(None)
+    assert [chosen.for_heads(*x).count for x in ((9, 1e3), (2, 1e3), (9, 1))] == [3, 2, 1]
+    for told in (Workers(1), Workers(None, gpus=[0])):
+        assert told.for_heads(9, 1e3).in_process

@@ -1,0 +1,147 @@
+"""`spdrf evaluate`: a trained model's error on any labelled faces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from spdrf import reporting
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import Json, write_csv, write_json
+from spdrf.base.outputs import Outputs
+from spdrf.base.progress import Progress
+from spdrf.data import names
+from spdrf.data.faces import SKIPPED, Faces
+from spdrf.data.groups import groups_of, parse_by
+from spdrf.data.identities import Identities, Seen, describe_known
+from spdrf.data.people import person_keys
+from spdrf.data.sources import Reading
+from spdrf.inference.model import Model
+from spdrf.net import backend
+from spdrf.net.backend import Hardware
+from spdrf.run import briefing, results
+from spdrf.run.outcomes import Outcome
+from spdrf.stats.splits import TEST, TRAIN, Mask, linked_groups
+
+OUTPUTS = "predictions.csv", "results.json", "report.html", "table.csv", "table.tex"
+
+
+def evaluate(
+    model: Model | Path | str,
+    data: Path | str,
+    out: Path | str = "evaluation",
+    *,
+    method: str | None = None,
+    fold: int | None = None,
+    images: Path | str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    skip_bad: bool = False,
+    skip_seen: bool = False,
+    by: str | Sequence[str] | None = None,
+    hardware: Hardware | None = None,
+    report: bool = True,
+    quiet: bool = False,
+) -> Json:
+    """Write predictions.csv, results.json and report.html in `out`, and return the results.
+
+    `model` is a run, an exported folder or a Model. The other arguments are the command's options.
+    """
+    outputs, source = Outputs(Path(out)), Path(data)
+    outputs.refuse_users(OUTPUTS)
+    with Progress(quiet) as progress:
+        model = model if isinstance(model, Model) else Model(model, method, fold, hardware)
+        progress.say(f"Model: {model}")
+        faces = model.faces(source, images=images, columns=columns, skip_bad=skip_bad)
+        groups = groups_of(faces, [source], Reading.of(images, columns, skip_bad), parse_by(by))
+        seen = model.seen()
+        tested, left_out = _faces_to_test(model, faces, seen, skip_seen)
+        progress.say(_describe(faces, source, tested, left_out))
+        scores = model.score_cut(faces)
+        outcome = Outcome.of_scores(
+            tested, model.fold, faces.labels, scores, model.interval(scores)
+        )
+        people = linked_groups(person_keys(faces.subjects), faces.copies.tolist())
+        figures = outcome.figures(people, {}, groups) | {
+            "calibrated": bool(model.card.calibration),
+            "folds": [{"fold": model.fold, "paces": []}],
+        }
+        found = {"methods": {model.method.name: figures}} | _about(
+            model, faces, source, tested, bool(seen)
+        )
+        found["left_out_as_seen"] = left_out
+        with outputs.writing("predictions.csv") as scratch:
+            rows = results.prediction_rows(faces, {model.method.name: outcome})
+            write_csv(scratch, results.PREDICTION_COLUMNS, rows)
+        with outputs.writing("results.json") as scratch:
+            write_json(scratch, found)
+        progress.say(results.describe_results(found, parse_by(by)))
+        if report:
+            reporting.report_own([outputs.folder], outputs.folder)
+        progress.say(reporting.describe_written(outputs.folder, report, OUTPUTS[:2]))
+    return found
+
+
+def _faces_to_test(
+    model: Model, faces: Faces, seen: Seen | None, skip_seen: bool
+) -> tuple[Mask, int]:
+    """And how many are left out because the model has seen them."""
+    if model.card.labels_are_ages and not faces.labels_are_ages:
+        raise SpdrfError(
+            f"the model gives ages, but these labels, from {faces.labels.min():g} to "
+            f"{faces.labels.max():g}, are not ages"
+        )
+    marks = np.array(faces.splits)
+    tested = marks == TEST if {TRAIN, TEST} <= set(faces.splits) else np.ones(len(faces), bool)
+    if not seen:
+        return tested, 0
+    photos, people = (known & tested for known in Identities(faces).known_to(seen))
+    unseen = tested & ~(photos | people)
+    if not unseen.any() or (not skip_seen and (unseen != tested).any()):
+        raise SpdrfError(
+            f"the model has trained on {describe_known(faces, photos, people)}, so the test would "
+            "flatter it. "
+            + (
+                f"--skip-seen tests it on the other {unseen.sum()} faces"
+                if unseen.any()
+                else "Test it on other people"
+            )
+        )
+    return unseen, int((tested & ~unseen).sum())
+
+
+def _describe(faces: Faces, source: Path, tested: Mask, left_out: int) -> str:
+    said = [briefing.describe_faces(faces, source), *briefing.remarks_on(faces)]
+    if unmarked := len(faces) - int(tested.sum()) - left_out:
+        said.append(f"{unmarked} that are not marked test are left out")
+    if left_out:
+        said.append(f"{left_out} are left out, as the model has seen them or their person")
+    return "Data: " + "; ".join(said)
+
+
+def _about(model: Model, faces: Faces, source: Path, tested: Mask, recorded: bool) -> Json:
+    """`recorded` is whether the model says what it trained on."""
+    people = results.people_known([faces.subjects[row] for row in np.flatnonzero(tested)])
+    checked = people == "known" and recorded
+    return {
+        "model": str(model.path),
+        "model_method": asdict(model.method),
+        "model_label_range": list(model.card.label_range),
+        "data": str(source),
+        "data_set": names.kind_of(faces.paths),
+        "faces": len(faces),
+        "skipped": faces.noted(SKIPPED),
+        "people": people if recorded else "unknown",
+        "seen_in_training": {"images": 0, "of": int(tested.sum())} if checked else None,
+        "device": model.hardware.device,
+        "precision": backend.precision_of(model.net),
+        "settings": {
+            "data": faces.digest,
+            "protocol": "evaluate",
+            "folds": 1,
+            "seed": None,
+            "label_noise": 0.0,
+            "labels_are_ages": model.card.labels_are_ages,
+        },
+        "versions": results.versions(),
+    }

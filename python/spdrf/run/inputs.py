@@ -1,0 +1,29 @@
+"""The data and starting weights of a command's runs, each loaded once for all of them."""
+
+from dataclasses import replace
+
+from spdrf.data.framing import Framing
+from spdrf.net.pretrained import Pretrained
+from spdrf.run.data_split import DataSplit
+from spdrf.run.options import Options
+from spdrf.run.starting_weights import read_starting_weights
+
+
+class Inputs:
+    def __init__(self) -> None:
+        self._weights: dict[tuple[str, str | None], Pretrained] = {}
+        self._splits: dict[object, DataSplit] = {}
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self._splits)
+
+    def weights(self, source: str, recipes_own: str | None) -> Pretrained:
+        if (key := (source, recipes_own)) not in self._weights:
+            self._weights[key] = read_starting_weights(*key)
+        return self._weights[key]
+
+    def split(self, options: Options, side: int | None, like: Framing | None) -> DataSplit:
+        if (key := (replace(options, changes=()), side, like)) not in self._splits:
+            self._splits[key] = DataSplit.load(options, side, like)
+        return self._splits[key]
