@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from spdrf.base.errors import DamagedError, SpdrfError
-from spdrf.base.files import Json, log, replacing, write_text
+from spdrf.base.files import Json, log, read_csv, replacing, write_text
 from spdrf.data import names
 from spdrf.data.ages import look_like_ages
 from spdrf.data.face_store import load_faces
