@@ -18,6 +18,7 @@ find_package(Protobuf REQUIRED)
 find_package(HDF5 REQUIRED COMPONENTS C HL)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(OPENBLAS openblas REQUIRED)
+find_library(LMDB lmdb REQUIRED)
 find_library(GLOG glog REQUIRED)
 find_library(GFLAGS gflags REQUIRED)
 
@@ -48,11 +49,11 @@ set_source_files_properties(
   ${CAFFE}/src/caffe/layers/lstm_unit_layer.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(stock PRIVATE -w)
-target_compile_definitions(stock PUBLIC USE_HDF5 CAFFE_VERSION=1.0.0 BOOST_BIND_GLOBAL_PLACEHOLDERS)
+target_compile_definitions(stock PUBLIC USE_HDF5 USE_LMDB CAFFE_VERSION=1.0.0 BOOST_BIND_GLOBAL_PLACEHOLDERS)
 target_include_directories(stock SYSTEM PUBLIC ${CAFFE}/include ${generated} ${HDF5_INCLUDE_DIRS})
 target_include_directories(stock PUBLIC layers)
 target_link_libraries(stock PUBLIC Boost::thread Boost::filesystem protobuf::libprotobuf ${GLOG}
-                      ${GFLAGS} ${OPENBLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX)
+                      ${GFLAGS} ${LMDB} ${OPENBLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX)
 
 # --- Our code, a file at a time
 file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/standardise/*.cpp
@@ -135,6 +136,7 @@ endif()
 
 install(TARGETS caffe pycaffe caffe_tool DESTINATION caffe)
 install(DIRECTORY ${CAFFE}/python/caffe DESTINATION . FILES_MATCHING PATTERN *.py PATTERN test EXCLUDE)
+install(DIRECTORY prototxt/ DESTINATION spdrf/recipes)
 install(FILES ${CAFFE}/LICENSE DESTINATION caffe)
 file(TOUCH ${generated}/__init__.py)
 install(FILES ${generated}/caffe/proto/caffe_pb2.py ${generated}/__init__.py

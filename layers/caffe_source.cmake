@@ -1,16 +1,24 @@
 # Leaves BVLC Caffe, with our patches applied, in ${CAFFE}.
-set(CAFFE_SHA256 e0eb3f06794f7402c77b7dec8e8480273ee1a1bb192e9122b621a69d4147ad0c)
+set(CAFFE_COMMIT 99bd99795dcdf0b1d3086a8d67ab1782a8a08383)
+# Of that commit as a tar archive, which is Debian's tarball once it is unzipped.
+set(CAFFE_SHA256 bfc3978721e00e397a006baa93ace89d32c08a57fce8915dbd9f361f29f247bd)
 set(CAFFE ${CMAKE_BINARY_DIR}/caffe-source)
 set(staging ${CMAKE_BINARY_DIR}/caffe-staging)
 
 set(source "$ENV{SPDRF_CAFFE_SOURCE}")
 if(NOT source)
-  set(source ${CMAKE_BINARY_DIR}/downloads/caffe.tar.gz)
+  set(source ${CMAKE_BINARY_DIR}/downloads/caffe.tar)
+  set(repository "$ENV{SPDRF_CAFFE_REPOSITORY}")
+  if(NOT repository)
+    set(repository https://github.com/BVLC/caffe)
+  endif()
   execute_process(
     COMMAND bash ${PROJECT_SOURCE_DIR}/tools/fetch_source.sh caffe bullseye ${CAFFE_SHA256} ${source}
+            ${repository} ${CAFFE_COMMIT}
     RESULT_VARIABLE failed)
   if(failed)
-    message(FATAL_ERROR "Could not download Caffe. Set SPDRF_DEBIAN_MIRROR to another mirror, or "
+    message(FATAL_ERROR "Could not download Caffe. Set SPDRF_DEBIAN_MIRROR to another mirror, "
+                        "SPDRF_CAFFE_REPOSITORY to a clone of BVLC's, or "
                         "SPDRF_CAFFE_SOURCE to Debian's tarball or a folder with BVLC commit 99bd997.")
   endif()
 endif()
@@ -19,7 +27,8 @@ file(REMOVE_RECURSE ${staging})
 if(IS_DIRECTORY ${source})
   file(COPY ${source}/ DESTINATION ${staging} NO_SOURCE_PERMISSIONS PATTERN .git EXCLUDE)
 else()
-  file(SHA256 ${source} found)
+  execute_process(COMMAND zcat -f ${source} COMMAND sha256sum OUTPUT_VARIABLE found)
+  string(SUBSTRING "${found}" 0 64 found)
   if(NOT found STREQUAL CAFFE_SHA256)
     message(FATAL_ERROR "${source} has SHA-256 ${found}, but Caffe's tarball has ${CAFFE_SHA256}.")
   endif()

@@ -55,8 +55,8 @@ flock 9
 stamp=$venv/built-cuda-$cuda.stamp
 if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
   -path layers/tests -prune -o -newer "$stamp" -print -quit) ]]; then
-  install_system_packages ca-certificates cmake g++ ninja-build patch python3-dev python3-venv \
-    libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev \
+  install_system_packages ca-certificates cmake g++ git graphviz ninja-build patch python3-dev python3-venv \
+    liblmdb-dev libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev \
     libgoogle-glog-dev libgtest-dev libhdf5-dev libopenblas-openmp-dev libprotobuf-dev \
     protobuf-compiler
   [[ $(uname -m) != x86_64 ]] || install_system_packages libxsmm-dev
@@ -72,7 +72,7 @@ if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/ne
   rm -f "$venv"/built-cuda-*.stamp
   touch "$build/started.stamp"
   if ! CUDACXX=$nvcc CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) "$venv/bin/pip" install --verbose \
-    --no-build-isolation --editable . "-Cbuild-dir=$build" "-Ccmake.define.SPDRF_CUDA=$cuda" \
+    --no-build-isolation --editable ".[pycaffe]" "-Cbuild-dir=$build" "-Ccmake.define.SPDRF_CUDA=$cuda" \
     >"$build/build.log" 2>&1; then
     grep -E -A6 'error|Error' "$build/build.log" | head -n 60 >&2
     say "the build failed; all of its output is in $build/build.log"

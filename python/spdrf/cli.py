@@ -181,7 +181,7 @@ def prepare(**arguments: Any) -> None:
     "gpus",
     type=whole_numbers,
     metavar="N[,N...]",
-    help="Run on GPU N; --jobs share out several.  [default: the CPU]",
+    help="Run on GPU N. Several share the folds.  [default: the CPU]",
 )
 @engine_options
 def train(gpus: list[int] | None, engine: str | None, precision: str | None, **rest: Any) -> None:

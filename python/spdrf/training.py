@@ -64,7 +64,8 @@ def train(
     if label_noise is None:
         label_noise = synthetic.MISLABELLED_SHARE if data is None else 0.0
     hardware = hardware or Hardware()
-    workers = Workers(jobs, scheduler, gpus)
+    workers = Workers.of(jobs, scheduler, gpus)
+    hardware = replace(hardware, gpu=gpus[0]) if gpus else hardware
     options = Options(
         data=None if data is None else str(data),
         recipe=str(recipe or (DEMO if data is None else DEFAULT_RECIPE)),
@@ -75,7 +76,8 @@ def train(
         folds=folds,
         label_noise=label_noise,
         validation=validation,
-        hardware=replace(hardware, gpu=gpus[0]) if gpus else hardware,
+        hardware=replace(hardware, gpu=None) if scheduler else hardware,
+        workers_gpu=hardware.gpu if scheduler else None,
         reading=Reading.of(images, columns, skip_bad),
         by=parse_by(by),
     )

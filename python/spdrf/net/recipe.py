@@ -18,7 +18,11 @@ from spdrf.net.recipe_fields import RecipeFields
 
 Changes = tuple[tuple[str, str], ...]  # Each field that --set names, with one value.
 
-BUILT_IN = Path(__file__).parent.with_name("recipes").resolve()
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has its own copy. A checkout's are read where they are edited.
+BUILT_IN = (
+    _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parents[1] / "prototxt"
+)
 
 
 @dataclass(frozen=True)

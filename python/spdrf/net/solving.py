@@ -50,7 +50,10 @@ def solve(
                 raise diverged(f"by step {solver.iter} of {folder}")
             if count == to_next_loss:
                 losses.append(float(sum(weight * blob.data.sum() for blob, weight in terms)))
-            on_steps(count)
+            try:
+                on_steps(count)
+            except KeyboardInterrupt:  # Its way to stop where no signal reaches.
+                stop.set()
             if count == chunk and time.monotonic() - started < SECONDS_BETWEEN_CHECKS / 2:
                 chunk *= 2
             stopping = stop.is_set()

@@ -10,13 +10,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.progress import Progress
 from spdrf.net import backend
+from spdrf.run import cluster
 from spdrf.run.experiment import Experiment
 from spdrf.run.inputs import Inputs
 from spdrf.run.options import Options
@@ -53,6 +54,15 @@ class Workers:
         if self.scheduler and not importlib.util.find_spec("distributed"):
             raise SpdrfError("--scheduler needs Dask: pip install distributed")
 
+    @staticmethod
+    def of(count: int | None, scheduler: str | None, gpus: Sequence[int]) -> "Workers":
+        """Several local GPUs get a job each, unless more are asked for."""
+        if len(gpus) > 1 and scheduler:
+            raise SpdrfError("with --scheduler, give one --gpu: the one that each worker uses")
+        return Workers(
+            len(gpus) if len(gpus) > 1 and count in (None, 1) else count, scheduler, gpus
+        )
+
     @property
     def in_process(self) -> bool:
         return (self.count or 1) == 1 and not self.scheduler
@@ -73,8 +83,8 @@ def spread(needs: dict[Job, Job | None], workers: Workers, on_done: Callable[[Jo
     followers: dict[Job | None, list[Job]] = {}
     for job, needed in needs.items():
         followers.setdefault(needed if needed in needs else None, []).append(job)
-    work = _work if workers.scheduler else _work_until_stopped
-    with _cluster(workers.scheduler) if workers.scheduler else _local(workers) as executor:
+    work = _work_on_a_cluster if workers.scheduler else _work_until_stopped
+    with cluster.connected(workers.scheduler) if workers.scheduler else _local(workers) as executor:
         running: dict[Future[None], Job] = {}
 
         def submit_after(done: Job | None) -> None:
@@ -90,7 +100,7 @@ def spread(needs: dict[Job, Job | None], workers: Workers, on_done: Callable[[Jo
                 submit_after(job)
 
 
-def _work(job: Job) -> None:
+def _work(job: Job, progress: Progress) -> None:
     run = RunFolder(job.run)
     options = job.options
     if _own_gpu is not None:
@@ -102,7 +112,7 @@ def _work(job: Job) -> None:
         options.hardware.activate()
         if conflict := run.changes(experiment.settings, [experiment.methods[job.method]]):
             raise SpdrfError(f"unlike what a worker sees, {job.run} has {'; '.join(conflict)}")
-        experiment.carry_out(run, experiment.schedule(run, job.method, job.fold), Progress(True))
+        experiment.carry_out(run, experiment.schedule(run, job.method, job.fold), progress)
 
 
 @functools.lru_cache(maxsize=1)
@@ -153,23 +163,21 @@ def _start_worker(take_gpu: Callable[[], int | None], threads: int) -> None:
 def _work_until_stopped(job: Job) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _work(job)
+        _work(job, Progress(quiet=True))
     except KeyboardInterrupt:
         os._exit(1)  # Or the pool would start the job that it has queued.
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-@contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
-    from distributed import Client, KilledWorker
+def _work_on_a_cluster(job: Job) -> None:
+    cores, is_abandoned = cluster.own_worker()
+    backend.set_thread_count(cores)  # Dask's nanny sets OMP_NUM_THREADS=1.
 
-    try:
-        client = Client(address, set_as_default=False)
-    except ValueError as error:
-        raise SpdrfError(f"'{address}' is not an address like tcp://HOST:8786: {error}") from error
-    with client:
-        try:
-            yield client.get_executor(pure=False)
-        except KilledWorker as error:
-            raise SpdrfError(f"a job killed each worker that tried it: {error}") from error
+    class Stoppable(Progress):
+        def advance(self, steps: int) -> None:
+            if is_abandoned():
+                raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        _work(job, Stoppable(quiet=True))

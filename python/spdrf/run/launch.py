@@ -77,6 +77,7 @@ def begun(
         )
         if work.steps:
             require_space(folder.path, work.size, "the run")
+        if work.steps and options.workers_gpu is None:  # Or only the workers can time and cache.
             training, caching = briefing.rehearse(experiment, work)
             tell(
                 f"Estimate: {work.size / 1e9:.2g} GB, and {briefing.duration(training)} in one job"

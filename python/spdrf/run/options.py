@@ -30,6 +30,7 @@ class Options:
     validation: float | None = None
     hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
     reading: Reading = Reading()  # noqa: RUF009
+    workers_gpu: int | None = None  # That of a cluster's workers, which this machine need not have.
     changes: Changes = ()
     by: tuple[str, ...] = ()
     old_rules: bool = False  # For going on with a run of an earlier format.
@@ -59,4 +60,6 @@ class Options:
             for name, path in paths.items()
             if path and not path.startswith(hub.PREFIX)
         }
+        if self.workers_gpu is not None:
+            absolute["hardware"] = replace(self.hardware, gpu=self.workers_gpu)
         return replace(self, recipe=str(recipe.absolute()), **absolute)

@@ -56,14 +56,20 @@ def write_results(run: RunFolder, experiment: Experiment) -> Json:
         "weights": experiment.weights_name,
         "weights_revision": experiment.weights_revision,
         "frozen_layers": experiment.learner.constant,
-        "device": options.hardware.device,
-        "precision": backend.precision_of(experiment.learner.net),
+        "device": _recorded(methods, "device") or options.hardware.device,
+        "precision": _recorded(methods, "precision"),
         "settings": run.settings(),
         "versions": versions(),
     }
     run.write_json("examples.json", find_examples(run, faces))
     run.write_json("results.json", results)
     return results
+
+
+def _recorded(methods: Json, name: str) -> str:
+    """Every value that the paces' rows have for it."""
+    rows = (row for x in methods.values() for fold in x["folds"] for row in fold["paces"])
+    return ", ".join(sorted({row[name] for row in rows if name in row}))
 
 
 def versions() -> Json:

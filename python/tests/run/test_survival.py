@@ -7,18 +7,31 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import append, edit, predictions
+from distributed import Client, LocalCluster
 
 from spdrf import Model, SpdrfError, train
 from spdrf.base.files import replacing
 from spdrf.net import backend, solving
-from spdrf.run import jobs
 from spdrf.run.jobs import Workers
+
+# Notes, as each job trains, how many its worker has and how many threads it computes on.
+PROBE = """
+seen = []
+def watch():
+    from distributed import get_worker
+    from spdrf.net import backend
+    from spdrf.run.experiment import Experiment
+    usual = Experiment.carry_out
+    def noting(*arguments):
+        usual(*arguments)
+        seen.append((get_worker().state.executing_count, backend.thread_count()))
+    Experiment.carry_out = noting
+"""
 
 METHODS = "drf,spu,sp-crossfit"
 # Runs `spdrf`, which sends itself a signal as it renames its Nth file, or else at its Nth snapshot.
@@ -255,12 +268,45 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_results(recipe, faces):
     assert_as_unbroken(faces, recipe, folds=3)
 
 
-def test_a_worker_that_lives_on_sees_an_edited_method(recipe, faces, monkeypatch):
-    monkeypatch.setattr(jobs, "_cluster", lambda _: ThreadPoolExecutor(1))
-    for run, share in (("first", 1), ("second", 0.5)):
-        (recipe / "pace.prototxt").write_text(f'method {{ name: "own" rate_share: {share} }}')
-        train(faces.file, recipe, run, methods="own", scheduler="here", quiet=True)
+@pytest.fixture
+def cluster():
+    """Two workers of three threads each, under the nanny that Slurm's have too."""
+    with LocalCluster(
+        n_workers=2, threads_per_worker=3, host="127.0.0.1", dashboard_address=None
+    ) as started:
+        yield started.scheduler_address
+
+
+def test_a_cluster_gives_each_worker_one_job_and_all_its_cores(recipe, faces, cluster):
+    Path("probe.py").write_text(PROBE)
+    with Client(cluster, set_as_default=False) as client:
+        client.upload_file("probe.py")
+        client.run(lambda: __import__("probe").watch())
+        for run, share in (("first", 1), ("second", 0.5)):  # They live on, and see the edit.
+            (recipe / "pace.prototxt").write_text(f'method {{ name: "own" rate_share: {share} }}')
+            train(faces.file, recipe, run, methods="own", folds=4, scheduler=cluster, quiet=True)
+        seen = client.run(lambda: __import__("probe").seen).values()
+        with pytest.raises(SpdrfError, match=r"GPU 99|no GPU support") as refusal:
+            train(
+                faces.file, recipe, "third", methods="own", gpus=[99], scheduler=cluster, quiet=True
+            )
+    assert all(seen) and sum(map(len, seen)) == 8 and {x for own in seen for x in own} == {(1, 3)}
     assert "base_lr: 0.015" in Path("second/own/fold-0/pace-00/solver.prototxt").read_text()
+    assert Path("third/settings.json").exists(), refusal  # So it was a worker that refused.
+
+
+def test_stopping_the_command_stops_a_clusters_jobs(recipe, faces, cluster):
+    append(recipe / "pace.prototxt", "pretrain_steps: 10000000")
+    command = [sys.executable, "-m", "spdrf", *arguments(faces, "recipe", "--scheduler", cluster)]
+    with subprocess.Popen(command) as process:
+        wait_for(lambda: list(Path().glob("run/*/fold-*/**/solver.prototxt")))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+    wait_for(lambda: list(Path().glob("run/**/snapshot-*.npz")))
+
+
+def test_several_gpus_get_a_job_each():
+    assert [Workers.of(jobs, None, [0, 1]).count for jobs in (None, 1, 4)] == [2, 2, 4]
 
 
 def test_child_processes_keep_every_core():
