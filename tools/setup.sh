@@ -55,8 +55,9 @@ flock 9
 stamp=$venv/built-cuda-$cuda.stamp
 if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
   -path layers/tests -prune -o -newer "$stamp" -print -quit) ]]; then
-  install_system_packages ca-certificates cmake g++ git graphviz ninja-build patch python3-dev python3-venv \
-    liblmdb-dev libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev \
+  install_system_packages ca-certificates cmake g++ git graphviz ninja-build patch python3-dev \
+    python3-venv liblmdb-dev \
+    libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev \
     libgoogle-glog-dev libgtest-dev libhdf5-dev libopenblas-openmp-dev libprotobuf-dev \
     protobuf-compiler
   [[ $(uname -m) != x86_64 ]] || install_system_packages libxsmm-dev
