@@ -177,7 +177,7 @@ def test_an_edited_audit_is_a_label_file(spdrf, recipe, table, source):
         "--out",
         "run",
     )
-    assert "119 faces" in said and "Computing" not in said
+    assert "119 faces" in said and "cut faces" not in said
     labels = {row["path"]: float(row["label"]) for row in predictions("run")}
     assert len(labels) == 20 and labels[tested["path"]] == 77
 

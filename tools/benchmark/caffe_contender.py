@@ -91,7 +91,7 @@ def heads_run(work: Workload) -> Callable[[int], float]:
             started = time.perf_counter()
             train(faces, folder, out, weights=weights, methods="drf", protocol="random",
                   folds=HEAD_FOLDS, jobs=None, report=False, quiet=True)  # fmt: skip
-            steps = 2 * HEAD_FOLDS * recipe.pace.pretrain_steps  # Each fold also calibrates.
+            steps: int = 2 * HEAD_FOLDS * recipe.pace.pretrain_steps  # Each fold also calibrates.
             return float(time.perf_counter() - started) / steps * FOLDS
 
     return seconds_a_step

@@ -21,6 +21,7 @@ THRESHOLDS = 0.6, 0.7, 0.5, 0.8
 # For another search, where that finds nothing: more candidates, but a stricter last word.
 SECOND_THRESHOLDS = 0.3, 0.1, 0.1, 0.97
 SURELY_UPRIGHT, LEAST_TURNED_CHANCE = 0.995, 0.95
+UPRIGHT_ODDS = 5  # Most photographs are upright, so a turn must leave this much less doubt.
 STAGES = ("rnet", 24), ("onet", 48), ("onet", 48)
 WINDOW, WINDOW_STRIDE = 12, 2
 MOST_CANDIDATES = 1500
@@ -67,7 +68,8 @@ def find_upright_faces(image: Image) -> tuple[int, list[Detection]]:
     turns, found = 0, _search(rgb, THRESHOLDS) or _search(rgb, SECOND_THRESHOLDS)
     for other in _turns_worth_trying(rgb, found):
         rival = _search(images.turned(rgb, other), THRESHOLDS)
-        if _best_chance(rival) > max(_best_chance(found), LEAST_TURNED_CHANCE):
+        to_beat = 1 - (1 - _best_chance(found)) / (1 if turns else UPRIGHT_ODDS)
+        if _best_chance(rival) > max(to_beat, LEAST_TURNED_CHANCE):
             turns, found = other, rival
     return turns, [
         Detection(x.box / shrink, (x.eyes + 0.5) / shrink - 0.5, x.chance) for x in found

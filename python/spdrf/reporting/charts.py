@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 Style = dict[str, Any]
+Place = Literal["upper left", "upper right", "lower left", "lower right"]
 
 STYLE: Any = {
     "font.size": 8,
@@ -93,7 +94,7 @@ def panels(
     ]
 
 
-def with_legend(figure: Figure, axes: Axes, place: str = "upper right") -> Figure:
+def with_legend(figure: Figure, axes: Axes, place: Place = "upper right") -> Figure:
     """Inside the axes. At the top, they grow to make room for it."""
     count = len(axes.get_legend_handles_labels()[0])
     columns = 2 if count > 3 and place.startswith("upper") else 1

@@ -34,7 +34,8 @@ def plot_paces(axes: Axes, run: ReportedRun, methods: Sequence[str]) -> None:
             np.average([x["mae"] for x in each], weights=[x["n"] for x in each]) for each in rows
         ]
         if run.methods[name].stages[-1].number == 0:
-            axes.axhline(maes[0], **style | {"marker": ""})
+            style["marker"] = ""
+            axes.axhline(maes[0], **style)
         else:
             axes.plot([pace[0]["pace"] for pace in paces], maes, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -142,7 +143,7 @@ def _selects(method: Method) -> bool:
 
 
 def _by_age(
-    run: ReportedRun, what: str, values: dict[str, Values], legend: str = "upper left"
+    run: ReportedRun, what: str, values: dict[str, Values], legend: charts.Place = "upper left"
 ) -> Figure | None:
     if not values:
         return None

@@ -175,7 +175,7 @@ def _with_figures(run: RunFolder, results: Json) -> Json:
     if outcomes and len(rows) == len(table):
         people[rows] = linked_groups(subjects, paths)
     for name, outcome in outcomes.items():
-        results["methods"][name] |= outcome.figures(people, outcomes)
+        results["methods"][name] |= outcome.figures(people, outcomes, {})
     # Its protocols, but for random, never put a known person on both sides.
     apart = all(subjects) and results["settings"]["protocol"] != "random"
     seen = {"images": 0, "of": len(set(paths))} if apart else None

@@ -142,6 +142,13 @@ def test_the_detector_finds_fgnets_eyes(data):
     assert np.median(errors) < 0.06
 
 
+def test_an_unsure_upright_face_is_not_turned(data):
+    for name in ("037A11", "053A04", "054A19", "061A30"):
+        photo = images.decode((data / f"fgnet/images/{name}.JPG").read_bytes())
+        turns, found = find_upright_faces(photo)
+        assert turns == 0 and found, name
+
+
 def test_without_landmarks_faces_are_detected_and_misses_are_kept_and_listed(spdrf, some_of_fgnet):
     by_points = prepare(some_of_fgnet, "points.h5", size=32)
     shutil.rmtree(some_of_fgnet / "points")

@@ -232,15 +232,26 @@ def test_fused_residual_nets_agree_on_real_weights(data, setup, source):
             input_param {{ shape {{ dim: [1, 3, 96, 96] }} }} }}
         layer {{ name: "out" type: "Backbone" bottom: "in" top: "out"
             backbone_param {{ architecture: "{source[8:].partition(".")[0]}" }} }}"""
-    features = []
-    for each in (REFERENCE, hardware):
-        each.activate()
-        definition = backbones.expanded(text_format.Parse(text, proto.NetParameter()))
-        each.configure(definition)
-        net = backend.make_net(definition)
+    definition = backbones.expanded(text_format.Parse(text, proto.NetParameter()))
+
+    def features(on, rounded=False):
+        on.activate()
+        own = deepcopy(definition)
+        on.configure(own)
+        net = backend.make_net(own)
         backend.set_parameters(net, pretrained.parameters)
-        features.append(net.forward(**{"in": values.transpose(2, 0, 1)[None]})["out"].mean((2, 3)))
-    assert relative_error(features[1], features[0]) < tolerance
+        net.blobs["in"].data[...] = values.transpose(2, 0, 1)
+        for layer in nets.layers_of(own, "Convolution") if rounded else []:
+            net.params[layer.name][0].data[...] = in_bf16(net.params[layer.name][0].data)
+        for name, tops in net.top_names.items() if rounded else []:
+            net.forward(start=name, end=name)
+            net.blobs[tops[0]].data[...] = in_bf16(net.blobs[tops[0]].data)
+        return (net.blobs["out"].data if rounded else net.forward()["out"]).mean((2, 3))
+
+    exact = features(REFERENCE)
+    if hardware.precision == "bf16":  # Over fifty layers, no two orders of rounding agree.
+        tolerance = 1.5 * relative_error(features(REFERENCE, rounded=True), exact)
+    assert relative_error(features(hardware), exact) < tolerance < 0.1
 
 
 def test_a_run_records_what_it_computed_in(recipe, faces):
