@@ -28,7 +28,7 @@ MOST_SHOWN, FEWEST_SHOWN = 600, 24
 OUTPUTS = "suspects.csv", "suspects.html"
 FAR_YEARS = 10
 # On validation faces, this is where four flags in five became right.
-FLAGGED_CHANCE = 0.55
+FLAGGED_CHANCE = 0.56
 WEAK_ERROR_SHARE = 0.6  # Of the error of guessing one label for all.
 WEAK = (
     "These models predict the labels poorly, so many flags may be their mistakes. "

@@ -76,7 +76,7 @@ def gridded(figure: Figure, place: tuple[float, float, float, float], across: st
 
 
 def panels(
-    titles: Sequence[str], across: str, up: str, right: float = 0.97
+    titles: Sequence[str], across: str, up: str, right: float = 0.94
 ) -> tuple[Figure, list[Axes]]:
     rows, columns = math.ceil(len(titles) / PANELS_A_ROW), min(len(titles), PANELS_A_ROW)
     figure = Figure((COLUMN_INCHES, rows * PANEL_HEIGHT))

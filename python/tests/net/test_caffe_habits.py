@@ -50,7 +50,8 @@ def test_lmdb_is_read_and_image_data_points_to_face_data():
     Path("net").write_text(
         layer.format("Data", 'data_param { source: "db" backend: LMDB batch_size: 3 }')
     )
-    found = caffe.Net("net", caffe.TEST).forward()
+    net = caffe.Net("net", caffe.TEST)
+    found = net.forward()
     assert np.array_equal(found["x"], images) and list(found["y"]) == [0, 1, 2]
     Path("net").write_text(layer.format("ImageData", ""))
     with pytest.raises(RuntimeError, match="FaceData"):

@@ -26,7 +26,9 @@ class Dldl(Head):
     def attach(self, net: Message) -> Message:
         net, features, label, weight = without_forest(net)
         outputs = {"num_output": BINS, "weight_filler": {"type": "xavier"}}
-        nets.add(net, "logits", "InnerProduct", features, inner_product_param=outputs)
+        # Decay would leave some chance in far bins, which drags the expectation to the middle.
+        free = [{"decay_mult": 0}] * 2
+        nets.add(net, "logits", "InnerProduct", features, inner_product_param=outputs, param=free)
         nets.add(net, "chances", "Softmax", LOGITS)
         wanted = _around(net, "wanted", label, LABEL_SPREAD)
         loss = _dot(net, "cross-entropy", wanted, _log(net, "learnt", CHANCES), -1)
