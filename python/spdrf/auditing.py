@@ -11,7 +11,7 @@ from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
 from spdrf.data.face_store import images_of
 from spdrf.data.images import thumbnail
-from spdrf.data.label_files import IMAGES_COLUMN
+from spdrf.data.label_files import IMAGES_COLUMN, ROW_COLUMN
 from spdrf.data.sources import Reading
 from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
@@ -86,7 +86,8 @@ def audit(
             by_fold = any(mark.startswith(FOLD) for mark in faces.splits)
             names.append("fold" if by_fold else "split")
             values.append([mark.removeprefix(FOLD) for mark in faces.splits])
-        names.append(IMAGES_COLUMN)
+        names += [ROW_COLUMN, IMAGES_COLUMN]
+        values.append(range(len(faces)))
         values.append([str(images_of(Path(data), options.reading))] * len(faces))
         rows = ([column[row] for column in values] for row in order)
         with outputs.writing("suspects.csv") as scratch:

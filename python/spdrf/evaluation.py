@@ -8,7 +8,7 @@ import numpy as np
 
 from spdrf import reporting
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import Json, write_csv, write_json
+from spdrf.base.files import Json, read_json, write_csv, write_json
 from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
 from spdrf.data import names
@@ -22,7 +22,7 @@ from spdrf.net import backend
 from spdrf.net.backend import Hardware
 from spdrf.run import briefing, results
 from spdrf.run.outcomes import Outcome
-from spdrf.stats.splits import TEST, TRAIN, Mask, linked_groups
+from spdrf.stats.splits import TEST, Mask, linked_groups
 
 OUTPUTS = "predictions.csv", "results.json", "report.html", "table.csv", "table.tex"
 
@@ -52,6 +52,7 @@ def evaluate(
     with Progress(quiet) as progress:
         model = model if isinstance(model, Model) else Model(model, method, fold, hardware)
         progress.say(f"Model: {model}")
+        _refuse_another(outputs.folder, model, source)
         faces = model.faces(source, images=images, columns=columns, skip_bad=skip_bad)
         groups = groups_of(faces, [source], Reading.of(images, columns, skip_bad), parse_by(by))
         seen = model.seen()
@@ -82,6 +83,19 @@ def evaluate(
     return found
 
 
+def _refuse_another(out: Path, model: Model, source: Path) -> None:
+    if (out / "results.json").exists():
+        stored = read_json(out / "results.json")
+        [(method, figures)] = stored["methods"].items()
+        theirs = stored["model"], method, figures["folds"][0]["fold"], stored["data"]
+        if theirs != (str(model.path), model.method.name, model.fold, str(source)):
+            raise SpdrfError(
+                "{} has the evaluation of {}, method {}, fold {}, on {}. Choose another --out".format(
+                    out, *theirs
+                )
+            )
+
+
 def _faces_to_test(
     model: Model, faces: Faces, seen: Seen | None, skip_seen: bool
 ) -> tuple[Mask, int]:
@@ -92,7 +106,7 @@ def _faces_to_test(
             f"{faces.labels.max():g}, are not ages"
         )
     marks = np.array(faces.splits)
-    tested = marks == TEST if {TRAIN, TEST} <= set(faces.splits) else np.ones(len(faces), bool)
+    tested = marks == TEST if TEST in faces.splits else np.ones(len(faces), bool)
     if not seen:
         return tested, 0
     photos, people = (known & tested for known in Identities(faces).known_to(seen))

@@ -83,15 +83,19 @@ def train(
     )
     seeds, points = list(dict.fromkeys(np.ravel(seed).tolist())), sweep.combinations(set)
     if len(points) > 1:
-        out = out or Path("runs", f"{find_recipe(options.recipe).resolve().name}-sweep")
+        swept = sweep.folder_name(tuple((name, "") for name, _ in points[0])).replace("=", "")
+        out = out or Path("runs", f"{find_recipe(options.recipe).resolve().name}-{swept}")
+    # One more combination can join a sweep.
+    joins = points[0] and out and any("=" in x.name for x in Path(out).glob("*/"))
+    is_sweep = len(points) > 1 or bool(joins and RunFolder(Path(out or "")).inner_runs())
     if len(seeds) != 1 and not (seeds and out):
         raise SpdrfError("give one seed, or several and an --out")
     wanted = {}
     for point, each in itertools.product(points, seeds):
-        names = sweep.folder_name(point) * (len(points) > 1), f"seed-{each}" * (len(seeds) > 1)
+        names = sweep.folder_name(point) * is_sweep, f"seed-{each}" * (len(seeds) > 1)
         wanted[Path(*names)] = replace(options, changes=point, seed=each)
-    if out and len(wanted) > 1:
-        _check_several(Path(out), options.recipe, points)
+    if out and (is_sweep or len(wanted) > 1):
+        _check_several(Path(out), list(wanted), options.recipe, points)
 
     with Progress(quiet) as progress, ExitStack() as held:
         runs: list[Run] = []
@@ -99,7 +103,7 @@ def train(
             folder, first = Path(out, place) if out else None, runs[0] if runs else None
             runs.append(held.enter_context(begun(own, folder, fold, progress, sibling=first)))
         carry_out(runs, workers, progress)
-        if len(points) > 1 and out:
+        if is_sweep and out:
             results = _conclude_sweep(runs, Path(out), report, progress)
             return {"runs": dict(zip(map(str, wanted), results, strict=True))}
         results = [_conclude(run, report, len(runs) > 1, progress) for run in runs]
@@ -111,9 +115,14 @@ def train(
         return {"seeds": dict(zip(seeds, results, strict=True))}
 
 
-def _check_several(out: Path, recipe: str, points: list[Changes]) -> None:
+def _check_several(out: Path, places: list[Path], recipe: str, points: list[Changes]) -> None:
     if any(out.glob("[!.]*")) and not RunFolder(out).inner_runs():
         raise SpdrfError(f"cannot use {out} for several seeds or settings: it holds something else")
+    for place in places:
+        if RunFolder(out / place.parent).exists:
+            raise SpdrfError(
+                f"{out / place.parent} is a run of one seed; for several, choose another --out"
+            )
     backend.log_to(os.devnull)
     for point in points:
         load_recipe(recipe, point)

@@ -67,7 +67,11 @@ def test_evaluate_gives_a_runs_own_figures_and_refuses_a_leak(spdrf, recipe, tab
     )
     others = [row | {"subject": f"x{row['subject']}", "age": -1e3 * row["age"]} for row in table]
     write_rows("other.csv", others)
-    assert "not ages" in spdrf("evaluate", "run", "--data", "other.csv", fails=True)
+    command = "evaluate", "run", "--data", "other.csv"
+    assert "another --out" in spdrf(*command, fails=True)
+    assert "not ages" in spdrf(*command, "--out", "other", fails=True)
+    spdrf("evaluate", "sent", "--data", "labels.csv", "--skip-seen")
+    assert Path("again/groups.csv").exists() and not Path("evaluation/groups.csv").exists()
 
 
 def test_evaluate_knows_people_and_takes_a_files_test_rows(recipe, table):
@@ -179,7 +183,8 @@ def test_an_edited_audit_is_a_label_file(spdrf, recipe, table, source):
     )
     assert "119 faces" in said and "cut faces" not in said
     labels = {row["path"]: float(row["label"]) for row in predictions("run")}
-    assert len(labels) == 20 and labels[tested["path"]] == 77
+    assert list(labels) == [f"'-set/-{row}.png" for row in range(100, 120)]
+    assert labels[tested["path"]] == 77
 
 
 @pytest.mark.reports

@@ -1,6 +1,7 @@
 """Writes files into a folder that users work in too, and never over one of theirs."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ class Outputs:
     def __init__(self, folder: Path, unrecorded_are_ours: bool = False) -> None:
         """`unrecorded_are_ours` is for a folder of ours that is older than such records."""
         self.folder = folder
+        self._written: set[str] = set()
         try:
             self._checksums = dict(json.loads((folder / RECORD).read_bytes()))
         except FileNotFoundError:
@@ -52,6 +54,7 @@ class Outputs:
     def writing(self, name: str) -> Iterator[Path]:
         """Yield a scratch path. If the file is the user's, it stays, and they are told."""
         path = self.folder / name
+        self._written.add(name)
         if self.is_users(name):
             log.warning(f"{path} has been edited, so it is kept; remove it to get a new one")
             with replacing(path, keep=False) as scratch:
@@ -62,6 +65,12 @@ class Outputs:
             # Both, in case we are stopped between writing the record and the file.
             self._checksums[name] = [checksum(each) for each in (path, scratch) if each.exists()]
             write_text(self.folder / RECORD, json.dumps(self._checksums))
+
+    def remove_outdated(self, pattern: str) -> None:
+        """Our earlier files whose names match, but which have not been written again."""
+        for name in self._checksums.keys() - self._written:
+            if re.fullmatch(pattern, name) and not self.is_users(name):
+                (self.folder / name).unlink(missing_ok=True)
 
     def write_text(self, name: str, text: str) -> None:
         with self.writing(name) as scratch:

@@ -31,6 +31,7 @@ def keys_of(kind: str, values: Iterable[object]) -> Keys:
 def keys_of_people(data_set: str | None, subjects: list[str]) -> Keys:
     """Person 7 of FG-NET is not person 7 of another data set. An unknown person's key is 0."""
     people = person_keys(subjects)
+    data_set = "celebrities" if data_set in names.OF_CELEBRITIES else data_set
     return np.where(np.array(people) != "", keys_of(f"person of {data_set}", people), np.uint64(0))
 
 

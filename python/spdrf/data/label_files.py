@@ -14,7 +14,8 @@ from spdrf.data.tables import NUMBER, Table, read_table
 from spdrf.stats.splits import FOLD, TEST, TRAIN
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-IMAGES_COLUMN = "spdrf_images"
+# In a file from `spdrf audit`: where its images are, and each one's place in their source.
+IMAGES_COLUMN, ROW_COLUMN = "spdrf_images", "spdrf_row"
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 
 
@@ -43,9 +44,14 @@ def read_labels(
     """
     table = read_table(data, name, lambda cells: are_headings(cells, given or {}))
     headings = ["".join(words_of(x)) for x in table.headings or []]
-    wanted = {x: "".join(words_of(x)) for x in (*by, IMAGES_COLUMN)}
+    wanted = {x: "".join(words_of(x)) for x in (*by, IMAGES_COLUMN, ROW_COLUMN)}
     places = {x: headings.index(heading) for x, heading in wanted.items() if heading in headings}
     images = places.pop(IMAGES_COLUMN, None)
+    if (order := places.pop(ROW_COLUMN, None)) is not None:  # Folds follow from the order.
+        numbers = (int(x) if x.isdecimal() else math.inf for x in table.column(order))
+        table = replace(
+            table, rows=[row for _, row in sorted(zip(numbers, table.rows, strict=True))]
+        )
     if images is not None:  # It is ours, so a ' in front only keeps a name from being a formula.
         table = replace(table, rows=[(line, list(map(from_cell, x))) for line, x in table.rows])
     columns = choose_columns(table, given or {}, name)

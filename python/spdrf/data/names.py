@@ -16,6 +16,7 @@ _PATTERNS = {
 }
 FILE_NAMES = {kind: re.compile(f"(?:.*/)?{end}", re.IGNORECASE) for kind, end in _PATTERNS.items()}
 UNMISTAKABLE = ("FG-NET", "Morph II", "UTKFace")
+OF_CELEBRITIES = ("AgeDB", "CACD")  # Whose people go by their real names.
 NAMES_SAMPLED = 2000
 
 

@@ -60,6 +60,7 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
             for name in settings
             if "." in name
         }
+    outputs.remove_outdated(r"groups\.(csv|tex)|figures/(?!.*with-faces)[^/]*\.pdf")
     trained = [run for run in runs if run.net]
     return {
         "runs": runs,

@@ -106,6 +106,10 @@ def test_a_sweep_equals_edited_recipes_and_is_reported_as_one(spdrf, recipe, fac
     assert load_recipe(last / "recipe").net == load_recipe(recipe).net
     report("sweep")
     assert rows_of("sweep/table.csv") == rows
+    one_more = ["--set", "forest.trees=3", "--set", "solver.base_lr=0.02", "--out", "sweep"]
+    spdrf(*command, *one_more, "--no-report")
+    assert Path("sweep/forest.trees=3,solver.base_lr=0.02/results.json").exists()
+    assert "a run of one seed" in spdrf(*command, *one_more, "--seed", "0,1", fails=True)
 
 
 def test_any_runs_get_a_column_for_what_differs_and_no_best_by_test_error(recipe, faces):
