@@ -57,12 +57,13 @@ Activation Activations::Held(Memory memory, const ImageShape& shape) const {
   return own && own->IsFrom(stock_.get()) && own->shape() == shape ? own : nullptr;
 }
 
-Activation Activations::Take(Memory memory, const ImageShape& shape) const {
+Activation Activations::Take(const Blob<float>* blob, Memory memory) const {
+  const ImageShape shape = ShapeOf(*blob);
   Activation taken = Held(memory, shape);
   if (!taken) {
     taken = New(shape);
     kernels().ToChannelsLast(shape, ReadOn(kernels().mode(), memory.get()), taken->values());
-  } else if (lean_ && memory.unique()) {  // Or else another blob shares it, and has its own reader.
+  } else if (lean_ && !kept_.count(blob) && memory.unique()) {  // A sharer has its own reader.
     Withhold(memory);
   }
   return taken;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_set>
 #include <vector>
 
 #include "engine/buffer.hpp"
@@ -49,7 +50,9 @@ class Activations {
   // `candidate` if nothing else refers to it, or else a new one of its shape.
   Activation Reuse(const Activation& candidate) const;
   bool AreIn(const Blob<float>& blob) const { return bool(Held(blob.data(), ShapeOf(blob))); }
-  Activation Take(Memory memory, const ImageShape& shape) const;
+  Activation Take(const Blob<float>* blob, Memory data_or_diff) const;
+  // For a blob that one of Caffe's layers also uses, and must find whole.
+  void NeverGiveAway(const Blob<float>* blob) { kept_.insert(blob); }
   // For values that fusion does not store.
   void Withhold(Memory memory) const { memory->set_shadow(withheld_, true); }
 
@@ -62,6 +65,7 @@ class Activations {
   const std::shared_ptr<ChannelsLast::Stock> stock_;
   const bool lean_;
   const shared_ptr<Withheld> withheld_;
+  std::unordered_set<const Blob<float>*> kept_;
 };
 
 }  // namespace caffe

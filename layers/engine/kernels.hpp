@@ -59,7 +59,7 @@ struct ParameterUpdate {
 class Convolver {
  public:
   virtual ~Convolver() = default;
-  // Called before Forward whenever the weights have changed.
+  // Called before Forward whenever the weights have changed. They must last only if it trains.
   virtual void Pack(const float* weights) = 0;
   // The residual may be the output.
   virtual void Forward(const void* input, const float* bias /* or null */,

@@ -126,6 +126,29 @@ TEST_P(EngineTest, ResidualBlocksBackward) {
   }
 }
 
+TEST_P(EngineTest, PatternsBetweenCaffesOwnLayersRunAgain) {
+  for (const string settings : {"", "display: 1 debug_info: true"}) {
+    if (!settings.empty() && GetParam().precision == NetParameter::BF16) continue;
+    Layers layers(4, 16, 6, 6);
+    layers.Convolution("grouped", 16, "kernel_size: 3 group: 2 bias_term: false");
+    layers.InPlace("first_", "BatchNorm", "")
+        .Convolution("a", 16, "kernel_size: 1 bias_term: false");
+    layers.InPlace("second_", "BatchNorm", "").Product("b", 5);
+    Build(layers.Add("loss", "TanH", "loss_weight: 1"), settings);
+    OnBoth([](Solver<float>& solver, Net<float>&) { solver.Step(3); });
+    ExpectSameData("b");
+  }
+}
+
+TEST_P(EngineTest, ABackwardPassAfterAReshapeIsRefused) {
+  Build(Layers(8, 16, 6, 6).Convolution("a", 16));
+  Caffe::set_mode(GetParam().mode);
+  net(true).Forward();
+  net(true).input_blobs()[0]->Reshape(2, 16, 6, 6);
+  net(true).Reshape();
+  EXPECT_REFUSED(net(true).Backward(), "was reshaped");
+}
+
 TEST_P(EngineTest, ABlobThatSilenceReadsIsKept) {
   Layers layers(2, 16, 6, 6);
   layers.Convolution("a", 16).Relu().Pool().Convolution("b", 16);

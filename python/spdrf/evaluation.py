@@ -89,11 +89,8 @@ def _refuse_another(out: Path, model: Model, source: Path) -> None:
         [(method, figures)] = stored["methods"].items()
         theirs = stored["model"], method, figures["folds"][0]["fold"], stored["data"]
         if theirs != (str(model.path), model.method.name, model.fold, str(source)):
-            raise SpdrfError(
-                "{} has the evaluation of {}, method {}, fold {}, on {}. Choose another --out".format(
-                    out, *theirs
-                )
-            )
+            whose = "{}, method {}, fold {}, on {}".format(*theirs)
+            raise SpdrfError(f"{out} has the evaluation of {whose}. Choose another --out")
 
 
 def _faces_to_test(

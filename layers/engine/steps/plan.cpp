@@ -53,6 +53,11 @@ void Plan::FindSteps(const Net<float>& net) {
     for (const auto match : {MatchConvolution, MatchBlend, MatchPooling, MatchSplit}) {
       if (!step) step = match(start, &activations_);
     }
+    for (const auto* blobs : {&net.bottom_vecs(), &net.top_vecs()}) {
+      for (int i = 0; !step && i < (*blobs)[start.first()].size(); ++i) {
+        activations_.NeverGiveAway((*blobs)[start.first()][i]);
+      }
+    }
     const int last = step ? step->chain().last() : start.first();
     entries_.resize(last + 1, step ? std::make_shared<Entry>(Entry{std::move(step)}) : nullptr);
   }
@@ -71,6 +76,7 @@ bool Plan::Forward(int index) {
   }
   if (!entry->fused) return false;
   if (index < chain.last()) return true;
+  entry->input_shape = chain.input()->shape();
   entry->step->Forward();
   for (int i = chain.first(); i < index; ++i) {
     const Blob<float>* between = net_->top_vecs()[i][0];
@@ -94,6 +100,8 @@ bool Plan::Backward(int index) {
   LOG_IF(FATAL, !Covers(chain)) << "a lean net runs layer '" << net_->layer_names()[index]
                                 << "' together with its neighbours, so a backward pass cannot "
                                 << "start or end there";
+  LOG_IF(FATAL, entry->input_shape != chain.input()->shape())
+      << "the net was reshaped, so it needs a forward pass before the backward one";
   // `caffe time` runs even the layers that need no backward pass.
   if (index == chain.last() && chain.trains()) entry->step->Backward();
   return true;

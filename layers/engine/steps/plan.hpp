@@ -26,14 +26,15 @@ class Plan {
  private:
   struct Entry {
     std::unique_ptr<Step> step;
-    bool fused = false;  // In the latest forward pass.
+    bool fused = false;            // In the latest forward pass.
+    std::vector<int> input_shape;  // Likewise.
   };
 
   bool Covers(const Chain& chain) const {
     return pass_.Covers(chain.first()) && pass_.Covers(chain.last());
   }
 
-  const Activations activations_;
+  Activations activations_;
   const Pass& pass_;
   const Net<float>* net_ = nullptr;
   std::vector<std::shared_ptr<Entry>> entries_;  // By layer; null where it is in no step.

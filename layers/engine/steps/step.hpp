@@ -26,10 +26,10 @@ class Step {
 
  protected:
   Activation TakeData(const Blob<float>* blob) const {
-    return activations_.Take(blob->data(), Activations::ShapeOf(*blob));
+    return activations_.Take(blob, blob->data());
   }
   Activation TakeDiff(const Blob<float>* blob) const {
-    return activations_.Take(blob->diff(), Activations::ShapeOf(*blob));
+    return activations_.Take(blob, blob->diff());
   }
   // What the forward pass kept for the backward one. A lean net has it only once.
   Activation Recall(Activation* kept) const {

@@ -12,7 +12,7 @@ from spdrf.run.starting_weights import read_starting_weights
 class Inputs:
     def __init__(self) -> None:
         self._weights: dict[tuple[str, str | None], Pretrained] = {}
-        self._splits: dict[object, DataSplit] = {}
+        self._splits: dict[str, DataSplit] = {}
 
     @property
     def has_data(self) -> bool:
@@ -24,6 +24,6 @@ class Inputs:
         return self._weights[key]
 
     def split(self, options: Options, side: int | None, like: Framing | None) -> DataSplit:
-        if (key := (replace(options, changes=()), side, like)) not in self._splits:
+        if (key := repr((replace(options, changes=()), side, like))) not in self._splits:
             self._splits[key] = DataSplit.load(options, side, like)
         return self._splits[key]
