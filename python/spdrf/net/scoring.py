@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -40,11 +41,13 @@ class Scorer:
         """All of `source`, in the labels' units."""
         targets, of_views = self.target.of(labels), []
         with sample_file(weight=np.ones(len(labels), np.float32), label=targets) as every_face:
-            for number in range(len(self.views)):
-                definition, blobs = self._for_view(number, source, every_face)
-                scores = _collect(self._instance(definition), blobs, len(labels))
-                of_views.append(self.target.in_labels(scores, targets))
-        return averaged(of_views)
+            defined = [self._for_view(x, source, every_face) for x in range(len(self.views))]
+            definitions, blobs = [net for net, _ in defined], defined[0][1]
+            # Each instance of a backbone would prepare its own copy of the filters.
+            joins = nets.layers_of(self.net, nets.FACE_DATA) and not nets.fixes_batch(self.net)
+            for group in [definitions] if joins else [[each] for each in definitions]:
+                of_views += _collect(self._instance(_joined(group)), blobs, len(labels), len(group))
+        return averaged([self.target.in_labels(scores, targets) for scores in of_views])
 
     def density(self, source: Path, features: str, labels: Values) -> Values:
         """At each of `labels`, for the first face of `source`. The head reads `features`."""
@@ -85,9 +88,31 @@ class Scorer:
         return instance
 
 
-def _collect(scorer: Net, blobs: dict[str, str], count: int) -> Scores:
-    batches = math.ceil(count / scorer.blobs[blobs["age"]].count)
-    values = backend.collect_outputs(scorer, list(blobs.values()), batches)[:, :count]
-    found = {"mean": values[list(blobs).index("age")]} | dict(zip(blobs, values, strict=True))
-    unknown = np.full(count, np.nan, np.float32)
-    return Scores(*(found.get(field.name, unknown) for field in fields(Scores)))
+def _joined(views: list[Message]) -> Message:
+    """One net whose batch holds each view of a few faces. They differ only by their data layer."""
+    if len(views) == 1:
+        return views[0]
+    readers = [deepcopy(nets.layers_of(net, nets.FACE_DATA)[0]) for net in views]
+    joined, tops = nets.with_layers(views[0], []), list(readers[0].top[:3])
+    for number, reader in enumerate(readers):
+        reader.name, reader.top[:] = f"spdrf/view-{number}", [f"spdrf/{x}-{number}" for x in tops]
+        reader.sample_param.batch_size = math.ceil(reader.sample_param.batch_size / len(views))
+    joined.layer.extend(readers)
+    for place, top in enumerate(tops):
+        bottoms, along = [reader.top[place] for reader in readers], {"axis": 0}
+        joined.layer.add(
+            name=f"spdrf/all-{top}", type="Concat", bottom=bottoms, top=[top], concat_param=along
+        )
+    joined.layer.extend(x for x in views[0].layer if x.type != nets.FACE_DATA)
+    return joined
+
+
+def _collect(scorer: Net, blobs: dict[str, str], count: int, views: int) -> list[Scores]:
+    batches = math.ceil(count * views / scorer.blobs[blobs["age"]].count)
+    outputs = backend.collect_outputs(scorer, list(blobs.values()), batches)
+    unknown, of_views = np.full(count, np.nan, np.float32), []
+    for own in np.moveaxis(outputs.reshape(len(blobs), batches, views, -1), 2, 0):
+        values = own.reshape(len(blobs), -1)[:, :count]
+        found = {"mean": values[list(blobs).index("age")]} | dict(zip(blobs, values, strict=True))
+        of_views.append(Scores(*(found.get(field.name, unknown) for field in fields(Scores))))
+    return of_views

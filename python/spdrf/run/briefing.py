@@ -22,7 +22,7 @@ CACHE_BYTES_A_SECOND, SECONDS_A_SOLVER_RUN = 2.5e9, 0.06
 # weights.h5 and scores.h5, and what each solver run writes besides.
 BYTES_A_FACE, BYTES_A_PACE = 40, 100_000
 CARD_BYTES_A_FACE = 160
-LAYERS_NAMED = 8
+LAYERS_NAMED = 20
 
 
 @dataclass

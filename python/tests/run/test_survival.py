@@ -299,7 +299,7 @@ def test_stopping_the_command_stops_a_clusters_jobs(recipe, faces, cluster):
     append(recipe / "pace.prototxt", "pretrain_steps: 10000000")
     command = [sys.executable, "-m", "spdrf", *arguments(faces, "recipe", "--scheduler", cluster)]
     with subprocess.Popen(command) as process:
-        wait_for(lambda: list(Path().glob("run/*/fold-*/**/solver.prototxt")))
+        wait_for(lambda: any("Iteration 0" in x.read_text() for x in Path().glob("run/caffe.log")))
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     wait_for(lambda: list(Path().glob("run/**/snapshot-*.npz")))
