@@ -86,21 +86,21 @@ def words_of(heading: str) -> list[str]:
 
 def side_of(word: str) -> str | None:
     """TRAIN, VALIDATION or TEST, however it is spelt."""
-    joined = _joined(word)
+    joined = joined_words(word)
     return next((x for x, y in SIDES.items() if re.fullmatch(f"({y})(set)?", joined)), None)
 
 
-def _joined(heading: str) -> str:
+def joined_words(heading: str) -> str:
     return "".join(words_of(heading))
 
 
 def are_headings(cells: list[str], given: Mapping[str, str]) -> bool:
-    joined = set(map(_joined, cells))
+    joined = set(map(joined_words, cells))
     age = given.get("age") or given.get("label") or "0"
     has_age = not joined.isdisjoint([*AGES, "label"]) or (
-        not age.isdecimal() and _joined(age) in joined
+        not age.isdecimal() and joined_words(age) in joined
     )
-    return has_age and not joined.isdisjoint([*PATHS, _joined(given.get("path") or "path")])
+    return has_age and not joined.isdisjoint([*PATHS, joined_words(given.get("path") or "path")])
 
 
 def choose_columns(table: Table, given: Mapping[str, str], name: str) -> Columns:
@@ -125,7 +125,7 @@ class _Chooser:
         self, table: Table, headings: list[str], given: Mapping[str, str], name: str
     ) -> None:
         self._table, self._headings, self._name = table, headings, name
-        self._joined = list(map(_joined, headings))
+        self._joined = list(map(joined_words, headings))
         self._given = {role: self._named(heading) for role, heading in given.items()}
         if "label" in self._given:
             self._given["age"] = self._given.pop("label")
@@ -227,7 +227,7 @@ class _Chooser:
     def _named(self, heading: str) -> int | None:
         if not heading:
             return None
-        if places := self._first_of([_joined(heading)], range(len(self._headings))):
+        if places := self._first_of([joined_words(heading)], range(len(self._headings))):
             return places[0]
         if heading.isdecimal() and 1 <= int(heading) <= len(self._headings):
             return int(heading) - 1

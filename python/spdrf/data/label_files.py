@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import from_cell
-from spdrf.data.columns import are_headings, choose_columns, side_of, words_of
+from spdrf.data.columns import are_headings, choose_columns, joined_words, side_of
 from spdrf.data.images import is_image_name
 from spdrf.data.people import person_keys
 from spdrf.data.tables import NUMBER, Table, read_table
@@ -43,8 +43,8 @@ def read_labels(
     Each entry has its values in those of the columns `by` that there are.
     """
     table = read_table(data, name, lambda cells: are_headings(cells, given or {}))
-    headings = ["".join(words_of(x)) for x in table.headings or []]
-    wanted = {x: "".join(words_of(x)) for x in (*by, IMAGES_COLUMN, ROW_COLUMN)}
+    headings = [joined_words(x) for x in table.headings or []]
+    wanted = {x: joined_words(x) for x in (*by, IMAGES_COLUMN, ROW_COLUMN)}
     places = {x: headings.index(heading) for x, heading in wanted.items() if heading in headings}
     images = places.pop(IMAGES_COLUMN, None)
     if (order := places.pop(ROW_COLUMN, None)) is not None:  # Folds follow from the order.
@@ -109,7 +109,7 @@ def _one_spelling(subjects: list[str]) -> list[str]:
 def _sides(table: Table, place: int, name: str) -> list[str | None]:
     heading, cells = table.headings[place] if table.headings else "split", table.column(place)
     sides = {cell: side_of(cell) for cell in set(cells)}
-    if flagged := side_of("".join(words_of(heading)).removeprefix("is")):
+    if flagged := side_of(joined_words(heading).removeprefix("is")):
         other = TEST if flagged == TRAIN else TRAIN
         answers = dict.fromkeys(YES, flagged) | dict.fromkeys(NO, other)
         sides = {cell: side or answers.get(cell.lower()) for cell, side in sides.items()}

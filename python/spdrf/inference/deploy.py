@@ -34,7 +34,7 @@ def deploy(net: Message, card: ModelCard, fill: Callable[[Net, Parameters], None
     for layer in model:
         if set(layer.bottom) & set(data.top[1:]):
             raise SpdrfError(f"cannot export layer '{layer.name}': it reads the labels or weights")
-        if any(size > 0 for size in layer.reshape_param.shape.dim[:1]):
+        if nets.fixes_batch(layer):
             layer.reshape_param.shape.dim[0] = 0  # The batch is the caller's.
 
     builder = _Builder(backend.proto.NetParameter(name=net.name, state={"phase": "TEST"}), card)

@@ -48,13 +48,13 @@ def reading(net: Message, source: Path, sample_weights: Path | None = None) -> M
     return result
 
 
-def fixes_batch(net: Message) -> bool:
-    return any(size > 0 for x in net.layer for size in x.reshape_param.shape.dim[:1])
+def fixes_batch(*layers: Message) -> bool:
+    return any(size > 0 for x in layers for size in x.reshape_param.shape.dim[:1])
 
 
 def with_batch_size(net: Message, most: int) -> Message:
     result = deepcopy(net)
-    if not fixes_batch(net):
+    if not fixes_batch(*net.layer):
         for layer in layers_of(result, FACE_DATA):
             layer.sample_param.batch_size = min(layer.sample_param.batch_size, most)
     return result

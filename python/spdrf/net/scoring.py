@@ -44,7 +44,9 @@ class Scorer:
             defined = [self._for_view(x, source, every_face) for x in range(len(self.views))]
             definitions, blobs = [net for net, _ in defined], defined[0][1]
             # Each instance of a backbone would prepare its own copy of the filters.
-            joins = nets.layers_of(self.net, nets.FACE_DATA) and not nets.fixes_batch(self.net)
+            joins = nets.layers_of(self.net, nets.FACE_DATA) and not nets.fixes_batch(
+                *self.net.layer
+            )
             for group in [definitions] if joins else [[each] for each in definitions]:
                 of_views += _collect(self._instance(_joined(group)), blobs, len(labels), len(group))
         return averaged([self.target.in_labels(scores, targets) for scores in of_views])

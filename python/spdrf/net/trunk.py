@@ -61,8 +61,7 @@ def _is_fixed_function(layer: Message, blob_count: int) -> bool:
     random = layer.type in ("Dropout", "Python") or (
         layer.pooling_param.pool == proto.PoolingParameter.STOCHASTIC
     )
-    fixes_batch = any(size > 0 for size in layer.reshape_param.shape.dim[:1])
-    conditional = layer.include or layer.exclude or layer.loss_weight or fixes_batch
+    conditional = layer.include or layer.exclude or layer.loss_weight or nets.fixes_batch(layer)
     return (
         bool(layer.bottom) and not random and not conditional and nets.is_frozen(layer, blob_count)
     )
