@@ -17,15 +17,17 @@ template <typename Dtype>
 struct CopyFeatures {
   static constexpr int kPiece = 1024;
   int row_length, count, pieces;
-  const float* rows;  // N x row_length, from this top's first column on
+  const float* rows;  // Of row_length each, from this top's first column on
+  const Draw* draws;  // N, to say which rows; or null for the first N
   Dtype* top;         // N x count
 
   template <typename Team>
   HOST_DEVICE void operator()(Team team, int item) const {
     const size_t sample = item / pieces;
     const int first = item % pieces * kPiece;
+    const float* row = rows + (draws ? draws[sample].stored_row : sample) * row_length;
     for (int i : team.Share(count - first < kPiece ? count - first : kPiece)) {
-      top[sample * count + first + i] = rows[sample * row_length + first + i];
+      top[sample * count + first + i] = row[first + i];
     }
   }
 };
@@ -46,11 +48,13 @@ class FeatureDataLayer : public SampleDataLayer<Dtype> {
   template <typename Device>
   void ForwardOn(const Blobs& top) {
     using Task = CopyFeatures<Dtype>;
-    const float* rows = static_cast<const float*>(this->template NextBatch<Device>(top).rows);
+    const SampleStream::Batch batch = this->template NextBatch<Device>(top);
+    const float* rows = static_cast<const float*>(batch.rows);
+    const Draw* draws = batch.in_place ? batch.draws : nullptr;
     for (int k = 0; k < this->layer_param_.feature_param().shape_size(); ++k) {
       const int count = top[k]->count(1), pieces = (count + Task::kPiece - 1) / Task::kPiece;
       Device::ForEach(top[k]->shape(0) * pieces,
-                      Task{row_length_, count, pieces, rows, Device::Write(top[k])});
+                      Task{row_length_, count, pieces, rows, draws, Device::Write(top[k])});
       rows += count;
     }
   }

@@ -1,17 +1,21 @@
 #include "data/hdf5_table.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <mutex>
+#include <tuple>
 
 #include "caffe/common.hpp"
 
 // Prefetching threads read while the main thread opens other files.
 #ifndef H5_HAVE_THREADSAFE
-#error "HDF5 must be built thread-safe, as Debian's is"
+#error "HDF5 must be built thread-safe"
 #endif
 
 namespace caffe {
@@ -81,6 +85,29 @@ void Hdf5Table::ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) co
   H5Sclose(in_memory);
   H5Sclose(in_file);
   LOG_IF(FATAL, status < 0) << "cannot read row " << first << " of " << description_;
+}
+
+std::shared_ptr<const void> Hdf5Table::Map(hid_t type) const {
+  constexpr size_t kMostBytes = size_t(1) << 31;  // Rows that were read count as our memory.
+  const size_t bytes = shape_[0] * row_bytes_;
+  struct stat file;
+  if (raw_file_ < 0 || !holds(type) || bytes > kMostBytes || fstat(raw_file_, &file) != 0 ||
+      file.st_size < bytes) {
+    return nullptr;
+  }
+  // The last mapping is kept: a pace is so short that faulting its pages in would double its time.
+  static std::mutex turns;
+  static std::tuple<dev_t, ino_t, size_t> last_file;
+  static std::shared_ptr<const void> last;
+  const std::lock_guard lock(turns);
+  const std::tuple wanted(file.st_dev, file.st_ino, bytes);
+  if (wanted != last_file) {
+    void* start = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, raw_file_, 0);
+    if (start == MAP_FAILED) return nullptr;
+    last.reset(start, [bytes](void* memory) { munmap(memory, bytes); });
+    last_file = wanted;
+  }
+  return last;
 }
 
 std::vector<double> Hdf5Table::ReadColumn(hsize_t rows) const {

@@ -29,6 +29,7 @@ SampleStream::SampleStream(const SampleParameter& param, bool training, const So
     REQUIRE(place >= 0 && place < source.table->shape()[0])
         << "dataset 'row' of " << param.source() << " points past its table";
   }
+  if (source.light && Caffe::mode() == Caffe::CPU) mapped_ = source.table->Map(source.type);
   const bool weighted = !param.weights().empty();
   const bool relabelled = weighted && Hdf5Table::Exists(param.weights(), "label");
   labels_ = Hdf5Table(relabelled ? param.weights() : param.source(), "label").ReadColumn(samples);
@@ -69,6 +70,10 @@ std::vector<double> SampleStream::LabelQuantiles(int count) const {
 }
 
 SampleStream::Batch SampleStream::Next() {
+  if (served_ == 0 && mapped_ && Caffe::mode() == Caffe::CPU) {
+    last_drawn_ = DrawBatch();
+    return {last_drawn_.data(), mapped_.get(), true};
+  }
   if (served_ == 0) {
     for (Slot& slot : slots_) Refill(&slot);
   } else {

@@ -37,7 +37,8 @@ class SampleStream {
   };
   struct Batch {
     const Draw* draws;  // batch_size
-    const void* rows;   // batch_size x row_bytes
+    const void* rows;   // batch_size x row_bytes or, if `in_place`, the whole table
+    bool in_place = false;
   };
   // Completes a draw, which starts at its sample's first view.
   using Augment = std::function<void(Draw*, rng_t*)>;
@@ -76,6 +77,8 @@ class SampleStream {
   rng_t random_;
   std::vector<double> labels_, weights_;
   std::vector<double> places_, seeds_;  // Either may be empty.
+  std::shared_ptr<const void> mapped_;  // A light source's table, where it can be had.
+  std::vector<Draw> last_drawn_;
   std::vector<int> selected_;
   size_t position_ = 0;
   std::array<Slot, 4> slots_;

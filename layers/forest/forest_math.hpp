@@ -16,19 +16,11 @@ struct Gaussian {
     return {mean, 1 / (2 * variance), Dtype(-0.5) * std::log(Dtype(2 * M_PI) * variance)};
   }
   HOST_DEVICE Dtype variance() const { return 1 / (2 * half_precision); }
-  template <typename Real>
-  HOST_DEVICE Real LogDensity(Real label) const {
+  HOST_DEVICE Dtype LogDensity(Dtype label) const {
     return log_normaliser - (label - mean) * (label - mean) * half_precision;
   }
   HOST_DEVICE Dtype Below(Dtype label) const {
     return Erfc((mean - label) * std::sqrt(half_precision)) / 2;
-  }
-};
-
-struct StandardExp {
-  template <typename Real>
-  HOST_DEVICE Real operator()(Real value) const {
-    return Exp(value);
   }
 };
 
@@ -57,21 +49,20 @@ struct Leaves {
 
   HOST_DEVICE int count() const { return trees * leaves; }
 
-  // Leaves each leaf's share of the tree's likelihood in `posterior`. Real is one sample's
-  // number, or a vector of several samples'.
-  template <typename Team, typename Real, typename Exponential = StandardExp>
-  HOST_DEVICE Likelihood<Real> TreePosterior(Team team, int tree, const Real* log_reach /* L */,
-                                             Real label, Real* __restrict posterior /* L */,
-                                             Exponential exp = {}) const {
-    Real peak = Real{} - INFINITY, total{};
+  // Leaves each leaf's share of the tree's likelihood in `posterior`.
+  template <typename Team>
+  HOST_DEVICE Likelihood<Dtype> TreePosterior(Team team, int tree, const Dtype* log_reach /* L */,
+                                              Dtype label,
+                                              Dtype* __restrict posterior /* L */) const {
+    Dtype peak = -INFINITY, total = 0;
     for (int l : team.Share(leaves)) {
       posterior[l] = log_reach[l] + gaussians[tree * leaves + l].LogDensity(label);
     }
     for (int l : team.Share(leaves)) peak = posterior[l] > peak ? posterior[l] : peak;
     peak = team.Max(peak);
-    for (int l : team.Share(leaves)) total += posterior[l] = exp(posterior[l] - peak);
+    for (int l : team.Share(leaves)) total += posterior[l] = Exp(posterior[l] - peak);
     total = team.Sum(total);
-    const Real scale = 1 / total;
+    const Dtype scale = 1 / total;
     for (int l : team.Share(leaves)) posterior[l] *= scale;
     return {total, peak};
   }

@@ -12,51 +12,36 @@ void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& labe
                            const Blob<float>& weight, int iterations, LeafLimits least,
                            Blob<float>* leaves) {
   static const LeafVectorCode& code = FOR_THIS_CPU(LeafCode);
-  // Fixed, so that the order of the sums does not depend on the number of threads.
-  constexpr int kShards = 2;
   const int trees = leaves->shape(1), per_tree = leaves->shape(2), count = trees * per_tree;
-  const int lanes = code.lanes, samples = label.count(), groups = CeilDivide(samples, lanes);
-  const size_t tree_size = size_t(groups) * per_tree * lanes, work_size = 4 * per_tree * lanes;
-  float* const reach = ScratchFor(kTiles, trees * tree_size);  // T x groups x L x lanes
-  float* const work = ScratchFor(kProducts, omp_get_max_threads() * work_size);
-  // The samples that pad the last group weigh nothing.
-  std::vector<float> labels(label.cpu_data(), label.cpu_data() + samples);
-  std::vector<float> weights(weight.cpu_data(), weight.cpu_data() + samples);
-  labels.resize(groups * lanes, labels.back());
-  weights.resize(groups * lanes, 0);
-  std::vector<Gaussian<float>> gaussians(count);
-  std::vector<Moments<double>> sums(kShards * count);
+  const float *const labels = label.cpu_data(), *const weights = weight.cpu_data();
   const float* const by_sample = log_reach.cpu_data();
-  float *const mean = leaves->mutable_cpu_data(), *const variance = mean + count;
+  // By the label's bits, which order even NaN, and then by place.
+  std::vector<uint64_t> order;
+  for (size_t i = 0; i < label.count(); ++i) {
+    if (weights[i] != 0)
+      order.push_back(uint64_t(__builtin_bit_cast(uint32_t, labels[i])) << 32 | i);
+  }
+  std::sort(order.begin(), order.end());
+  std::vector<LeafSample> samples;
+  for (uint32_t i : order)
+    samples.push_back({labels[i], weights[i], by_sample + size_t(i) * count});
 
-#pragma omp parallel
-  {
-#pragma omp for
-    for (int group = 0; group < groups; ++group) {
-      const Range own = Piece(samples, lanes, group);
-      for (int t = 0; t < trees; ++t) {
-        float* to = reach + t * tree_size + size_t(group) * per_tree * lanes;
-        if (own.count < lanes) std::fill_n(to, per_tree * lanes, 0.f);
-        Vectors().transpose(own.count, per_tree,
-                            by_sample + size_t(own.first) * count + t * per_tree, count, to, lanes);
+  const size_t padded = CeilDivide(per_tree, code.lanes) * code.lanes;
+  const ThreadScratch reach(kTiles, samples.size() * padded), work(kProducts, code.kWork * padded);
+  std::vector<Gaussian<float>> gaussians(count);
+  std::vector<Moments<double>> sums(count);
+  float *const mean = leaves->mutable_cpu_data(), *const variance = mean + count;
+#pragma omp parallel for
+  for (int tree = 0; tree < trees; ++tree) {
+    const int first = tree * per_tree;
+    code.read_reach(tree, per_tree, samples.data(), samples.size(), reach.own());
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      for (int l = first; l < first + per_tree; ++l) {
+        gaussians[l] = Gaussian<float>::Of(mean[l], variance[l]);
       }
-    }
-    for (int iteration = 0; iteration <= iterations; ++iteration) {
-#pragma omp for
-      for (int leaf = 0; leaf < count; ++leaf) {
-        const Moments<double>&a = sums[leaf], &b = sums[count + leaf];  // All zero at first.
-        Refit({a.mass + b.mass, a.first + b.first, a.second + b.second}, least, mean + leaf,
-              variance + leaf);
-        gaussians[leaf] = Gaussian<float>::Of(mean[leaf], variance[leaf]);
-      }
-#pragma omp for
-      for (int item = 0; item < (iteration < iterations ? kShards * trees : 0); ++item) {
-        const int tree = item % trees;
-        const Range own = Piece(groups, CeilDivide(groups, kShards), item / trees);
-        code.sum_moments({1, per_tree, &gaussians[tree * per_tree]}, own.first, own.count,
-                         reach + tree * tree_size, labels.data(), weights.data(),
-                         work + omp_get_thread_num() * work_size, &sums[item * per_tree]);
-      }
+      code.sum_moments({trees, per_tree, gaussians.data()}, tree, samples.data(), samples.size(),
+                       reach.own(), work.own(), &sums[first]);
+      for (int l = first; l < first + per_tree; ++l) Refit(sums[l], least, mean + l, variance + l);
     }
   }
 }

@@ -29,8 +29,8 @@ HOST_DEVICE void Refit(const Moments<double>& sums, LeafLimits least, Dtype* mea
   *variance = spread > least.variance ? spread : least.variance;
 }
 
-// All iterations at once on the CPU's vector unit, with a sample in each lane. The tasks below
-// are its reference, and serve double and the GPU.
+// All iterations at once on the CPU's vector unit. The tasks below are its reference, and serve
+// double and the GPU.
 void UpdateLeavesOnVectors(const Blob<float>& log_reach, const Blob<float>& label,
                            const Blob<float>& weight, int iterations, LeafLimits least,
                            Blob<float>* leaves);

@@ -6,43 +6,99 @@
 namespace caffe {
 namespace {
 
-struct VectorExp {
-  template <typename Real>
-  HOST_DEVICE Real operator()(Real x) const {
-    return ExpBySeries<Bits>(x);
-  }
-};
+typedef float Vector __attribute__((vector_size(4 * kLanes)));
 
-HOST_DEVICE float SumOfLanes(Floats values) {
+// Densities are scaled so that the greatest is this. No product with a reach is then denormal.
+constexpr float kPeak = 0x1p100f;
+// Below this likelihood, the values that Exp rounds to 0 could matter.
+constexpr float kLeastTotal = 1e-12f * kPeak;
+
+template <typename Join>
+HOST_DEVICE float JoinLanes(Vector values, const Join& join) {
   Bits lanes;
   for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
 #pragma GCC unroll 4
-  for (int step = 1; step < kLanes; step *= 2) values += __builtin_shuffle(values, lanes ^ step);
+  for (int step = kLanes / 2; step > 0; step /= 2) {
+    values = join(values, __builtin_shuffle(values, lanes ^ step));
+  }
   return values[0];
 }
 
-void SumLeafMoments(const Leaves<float>& tree, int first_group, int groups, const float* log_reach,
-                    const float* label, const float* weight, float* work, Moments<double>* sums) {
-  typedef float Samples __attribute__((vector_size(4 * kLanes)));
-  const Leaves<float> own = tree;
-  const auto* reach = reinterpret_cast<const Samples*>(log_reach);
-  auto* __restrict posterior = reinterpret_cast<Samples*>(work);
-  auto* __restrict by_lane = reinterpret_cast<Moments<Samples>*>(posterior + own.leaves);
-  for (int l = 0; l < own.leaves; ++l) by_lane[l] = {};
-  for (size_t g = first_group; g < first_group + groups; ++g) {
-    const Samples y = At(label + g * kLanes), w = At(weight + g * kLanes);
-    own.TreePosterior(TeamOfOne(), 0, reach + g * own.leaves, y, posterior, VectorExp());
-    for (int l = 0; l < own.leaves; ++l)
-      by_lane[l].Add(w * posterior[l], y - own.gaussians[l].mean);
+void ReadReach(int tree, int leaves, const LeafSample* samples, size_t count, float* reach) {
+  for (size_t i = 0; i < count; ++i) {
+    const float* log_reach = samples[i].log_reach + tree * leaves;
+    for (int first = 0; first < leaves; first += kLanes, reach += kLanes) {
+      Vector logs = Vector{} - INFINITY;
+      if (first + kLanes <= leaves) logs = At(log_reach + first);
+      for (int l = first; l < leaves && first + kLanes > leaves; ++l)
+        logs[l - first] = log_reach[l];
+      At(reach) = ExpBySeries<Bits>(logs);
+    }
   }
-  for (int l = 0; l < own.leaves; ++l) {
-    sums[l] = {SumOfLanes(by_lane[l].mass), SumOfLanes(by_lane[l].first),
-               SumOfLanes(by_lane[l].second)};
+}
+
+void SumMoments(const Leaves<float>& forest, int tree, const LeafSample* samples, size_t count,
+                const float* all_reach, float* work, Moments<double>* sums) {
+  const auto add = [](Vector a, Vector b) { return a + b; };
+  const auto greater = [](Vector a, Vector b) { return a > b ? a : b; };
+  const int leaves = forest.leaves, vectors = (leaves + kLanes - 1) / kLanes;
+  const Gaussian<float>* own = forest.gaussians + tree * leaves;
+  auto* __restrict gaussians = reinterpret_cast<Gaussian<Vector>*>(work);
+  auto* __restrict moments = reinterpret_cast<Moments<Vector>*>(gaussians + vectors);
+  auto* __restrict density = reinterpret_cast<Vector*>(moments + vectors);
+  Vector* __restrict share = density + vectors;  // sum w P / p_t(y), over the label's samples
+  float* __restrict posterior = reinterpret_cast<float*>(share + vectors);
+  for (int l = 0; l < vectors * kLanes; ++l) {
+    const Gaussian<float> leaf = l < leaves ? own[l] : Gaussian<float>{0, 0, -INFINITY};
+    gaussians[l / kLanes].mean[l % kLanes] = leaf.mean;
+    gaussians[l / kLanes].half_precision[l % kLanes] = leaf.half_precision;
+    gaussians[l / kLanes].log_normaliser[l % kLanes] = leaf.log_normaliser;
+  }
+  for (int v = 0; v < vectors; ++v) moments[v] = {};
+  for (int l = 0; l < leaves; ++l) sums[l] = {};
+
+  const Vector* reach = reinterpret_cast<const Vector*>(all_reach);
+  for (size_t i = 0; i < count;) {
+    const float label = samples[i].label;
+    Vector peaks = Vector{} - INFINITY;
+    for (int v = 0; v < vectors; ++v) {
+      peaks = greater(density[v] = gaussians[v].LogDensity(Vector{} + label), peaks);
+    }
+    const float peak = JoinLanes(peaks, greater);
+    for (int v = 0; v < vectors; ++v) {
+      density[v] = kPeak * ExpBySeries<Bits>(density[v] - peak);
+      share[v] = Vector{};
+    }
+    do {
+      Vector joint{};
+      for (int v = 0; v < vectors; ++v) joint += reach[v] * density[v];
+      const float total = JoinLanes(joint, add);
+      if (__builtin_expect(total > kLeastTotal, true)) {
+        const float factor = kPeak / total * samples[i].weight;
+        for (int v = 0; v < vectors; ++v) share[v] += factor * reach[v];
+      } else {
+        forest.TreePosterior(TeamOfOne(), tree, samples[i].log_reach + tree * leaves, label,
+                             posterior);
+        for (int l = 0; l < leaves; ++l) {
+          sums[l].Add(double(samples[i].weight) * posterior[l], label - own[l].mean);
+        }
+      }
+      reach += vectors;
+    } while (++i < count && samples[i].label == label);
+    for (int v = 0; v < vectors; ++v) {
+      const Vector mass = share[v] * (density[v] / kPeak);
+      moments[v].Add(mass, label - gaussians[v].mean);
+    }
+  }
+  for (int l = 0; l < leaves; ++l) {
+    sums[l].mass += moments[l / kLanes].mass[l % kLanes];
+    sums[l].first += moments[l / kLanes].first[l % kLanes];
+    sums[l].second += moments[l / kLanes].second[l % kLanes];
   }
 }
 
 }  // namespace
 
-extern const LeafVectorCode INSTRUCTION_SET(LeafCode){SumLeafMoments, kLanes};
+extern const LeafVectorCode INSTRUCTION_SET(LeafCode){ReadReach, SumMoments, kLanes};
 
 }  // namespace caffe

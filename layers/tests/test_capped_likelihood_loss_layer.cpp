@@ -91,9 +91,21 @@ TYPED_TEST(CappedLossTest, LeafUpdateNeverLowersATreesLikelihood) {
 
 TEST(LeafUpdateTest, VectorsAgreeWithTheReference) {
   USE_MODE_OR_SKIP(Caffe::CPU);
-  for (const ForestSize& size : {ForestSize{1, 3, 1, 2}, {37, 20, 3, 4}, {400, 128, 5, 6}}) {
+  const ForestSize sizes[] = {{1, 3, 1, 2}, {37, 20, 3, 4}, {400, 128, 5, 6}};
+  // With all labels distinct; in whole years; and routed so firmly that many are out of reach.
+  for (int trial = 0; trial < 9; ++trial) {
+    const ForestSize size = sizes[trial % 3];
     ForestNet<double> reference(size, "leaf_update_batches: 1");
     ForestNet<float> net(size, "leaf_update_batches: 1");
+    Blob<double>* label = reference.blob("label");
+    for (int i = 0; i < label->count() && trial >= 3; ++i) {
+      label->mutable_cpu_data()[i] = std::round(label->cpu_data()[i]);
+    }
+    if (trial >= 6) {
+      reference.blob("features")->scale_data(40);
+      Blob<double>* leaves = reference.leaves();
+      std::fill_n(leaves->mutable_cpu_data() + leaves->count(1), leaves->count(1), 2);
+    }
     for (const char* name : {"features", "label", "weight"}) {
       Assign(Values(*reference.blob(name)), net.blob(name));
     }

@@ -27,7 +27,7 @@ from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
 
 FACES = 512
-HEAD_FACES, HEAD_FOLDS = 1000, 20
+HEAD_FACES = 1000
 
 
 def with_backbone(net: Message, architecture: str, width: float) -> Message:
@@ -90,9 +90,9 @@ def heads_run(work: Workload) -> Callable[[int], float]:
         with tempfile.TemporaryDirectory() as out:
             started = time.perf_counter()
             train(faces, folder, out, weights=weights, methods="drf", protocol="random",
-                  folds=HEAD_FOLDS, jobs=None, report=False, quiet=True)  # fmt: skip
-            steps: int = 2 * HEAD_FOLDS * recipe.pace.pretrain_steps  # Each fold also calibrates.
-            return float(time.perf_counter() - started) / steps * FOLDS
+                  folds=FOLDS, jobs=None, report=False, quiet=True)  # fmt: skip
+            steps: int = 2 * recipe.pace.pretrain_steps  # Each fold also calibrates.
+            return float(time.perf_counter() - started) / steps
 
     return seconds_a_step
 
@@ -127,6 +127,8 @@ def build(work: Workload) -> Callable[[int], float]:
         updating = Stepper(net, False, hardware)
         net.layer[-1].capped_likelihood_param.leaf_update_batches = 0
         plain = Stepper(net, False, hardware)
+        for stepper in (updating, plain):
+            stepper.net.blobs["label"].data[...] = np.random.default_rng(0).integers(0, 70, batch)
         return lambda steps: updating.seconds_a_step(steps) - plain.seconds_a_step(steps)
     if work.training:
         return Stepper(net, False, hardware).seconds_a_step

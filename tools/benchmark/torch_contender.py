@@ -25,7 +25,7 @@ def leaf_update(work: Workload) -> Callable[[], object]:
     library = np if work.variant == "numpy" else torch
     random, samples = np.random.default_rng(0), work.batch * LEAF_UPDATE_BATCHES
     reach = library.asarray(random.dirichlet(np.ones(LEAVES), (samples, TREES)).astype(np.float32))
-    labels = library.asarray(random.uniform(0, 70, (samples, 1, 1)).astype(np.float32))
+    labels = library.asarray(random.integers(0, 70, (samples, 1, 1)).astype(np.float32))
     start = library.asarray(np.linspace(0, 70, LEAVES, dtype=np.float32))
 
     def update() -> object:

@@ -25,13 +25,11 @@ class ConvolutionStep : public Step {
   bool Prepare() override {
     const ImageShape input = Activations::ShapeOf(*chain_.input());
     if (input.count() == 0) return false;
-    if (!prepared_ || !(input == shape_.input)) {
+    if (!convolver_ || !(input == shape_.input)) {
       shape_.input = input;
       shape_.convolved = Activations::ShapeOf(*chain_.net().top_vecs()[chain_.first()][0]);
-      prepared_ = false;
-      convolver_ =
-          halves_only_even_ && !shape_.is_even() ? nullptr : kernels_.MakeConvolver(shape_);
-      prepared_ = true;
+      convolver_ = nullptr;  // Also if the next line throws.
+      if (!halves_only_even_ || shape_.is_even()) convolver_ = kernels_.MakeConvolver(shape_);
       marks_[0].Clear();
     }
     return convolver_ != nullptr;
@@ -108,7 +106,6 @@ class ConvolutionStep : public Step {
   Layer<float>& layer_;
   const bool halves_only_even_;
   BlockShape shape_;
-  bool prepared_ = false;
   std::unique_ptr<Convolver> convolver_;
   Normalisation folded_;
   Blob<float> folded_bias_;

@@ -52,6 +52,11 @@ def fixes_batch(*layers: Message) -> bool:
     return any(size > 0 for x in layers for size in x.reshape_param.shape.dim[:1])
 
 
+def free_batch(*layers: Message) -> None:
+    for layer in filter(fixes_batch, layers):
+        layer.reshape_param.shape.dim[0] = 0
+
+
 def with_batch_size(net: Message, most: int) -> Message:
     result = deepcopy(net)
     if not fixes_batch(*net.layer):
@@ -64,8 +69,12 @@ def without_fillers(net: Message) -> Message:
     """For a net that will share another's parameters: drawing VGG-16's takes seconds."""
     result = deepcopy(net)
     for layer in layers_of(result, *FILLED):
-        getattr(layer, FILLED[layer.type]).ClearField("weight_filler")
+        remove_filler(layer)
     return result
+
+
+def remove_filler(layer: Message) -> None:
+    getattr(layer, FILLED[layer.type]).ClearField("weight_filler")
 
 
 def lacks_filler(layer: Message) -> bool:

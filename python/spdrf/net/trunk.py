@@ -20,8 +20,7 @@ class FrozenTrunk:
 
     def rest_of(self, net: Message) -> Message:
         """The layers after the trunk, fed by FeatureData."""
-        frozen = {layer.name for layer in self.layers}
-        rest = nets.with_layers(net, [layer for layer in net.layer if layer.name not in frozen])
+        rest = self._without(net)
         for layer in nets.layers_of(rest, nets.FACE_DATA):
             layer.type = nets.FEATURE_DATA
             layer.top[:1] = list(self.outputs)
@@ -29,6 +28,21 @@ class FrozenTrunk:
             for shape in self.outputs.values():
                 layer.feature_param.shape.add(dim=shape)
         return rest
+
+    def left_out_of(self, net: Message) -> Message:
+        """With an Input in the trunk's place: a net that has the other layers' parameters."""
+        rest = self._without(net)
+        data = nets.layers_of(rest, nets.FACE_DATA)[0]
+        data.top[0], batch = "spdrf/unread", data.sample_param.batch_size
+        shapes = {"shape": [{"dim": [batch, *shape]} for shape in self.outputs.values()]}
+        fed = proto.LayerParameter(
+            name="spdrf/in", type="Input", top=self.outputs, input_param=shapes
+        )
+        return nets.with_layers(rest, [fed, *rest.layer])
+
+    def _without(self, net: Message) -> Message:
+        frozen = {layer.name for layer in self.layers}
+        return nets.with_layers(net, [layer for layer in net.layer if layer.name not in frozen])
 
 
 def find_trunk(net: Message, model: Net) -> FrozenTrunk | None:

@@ -75,7 +75,8 @@ def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
 
 def _line(predictions: Values, labels: Values, weights: Values) -> Values:
     """The labels, as the nearest straight function of the predictions."""
-    offsets = predictions - np.average(predictions, weights=weights)
-    spread = np.average(offsets**2, weights=weights)
-    slope = np.average(offsets * labels, weights=weights) / spread if spread > 0 else 0
-    return np.asarray(np.average(labels, weights=weights) + slope * offsets)
+    shares = weights / weights.sum()
+    offsets = predictions - (shares * predictions).sum()
+    spread = (shares * offsets**2).sum()
+    slope = (shares * offsets * labels).sum() / spread if spread > 0 else 0
+    return np.asarray((shares * labels).sum() + slope * offsets)
