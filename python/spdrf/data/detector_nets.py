@@ -6,13 +6,14 @@ That package runs them in TensorFlow. ONNX Runtime is far smaller, and lets thre
 from collections.abc import Iterator
 from importlib.metadata import distribution
 
-import joblib
 import numpy as np
-import onnx
 import onnxruntime
 
-from spdrf.base.onnx_graph import Graph
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import cached
 
+# Raise this with any change to the graphs or their weights.
+VERSION = 1
 SAME, VALID = "SAME_UPPER", "VALID"
 # The pooling, if any, after each convolution: its size and padding.
 POOLINGS = {
@@ -24,6 +25,22 @@ POOLINGS = {
 
 def load(name: str) -> onnxruntime.InferenceSession:
     """From N x H x W x RGB, to the boxes' corrections, [five landmarks,] and face or not."""
+    try:
+        key = VERSION, name
+        model = cached("detector", key, lambda x: x.write_bytes(_graph(name)), ".onnx").read_bytes()
+    except (OSError, SpdrfError):  # Predicting needs no cache that can be written.
+        model = _graph(name)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3  # Photographs run in parallel.
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _graph(name: str) -> bytes:
+    import joblib  # These imports take longer than a whole prediction.
+    import onnx
+
+    from spdrf.base.onnx_graph import Graph
+
     file = distribution("mtcnn").locate_file(f"mtcnn/assets/weights/{name}.lz4")
     weights: Iterator[np.ndarray] = iter(joblib.load(file))
     graph = Graph()
@@ -46,8 +63,4 @@ def load(name: str) -> onnxruntime.InferenceSession:
     heads[-1] = graph("Softmax", heads[-1], axis=1)
     outputs = {f"head_{place}": head for place, head in enumerate(heads)}
     model = graph.model("rgb", onnx.TensorProto.FLOAT, [None, None, None, 3], outputs, None)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3  # Photographs run in parallel.
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    return model.SerializeToString()

@@ -121,15 +121,20 @@ class Learner:
     def start(self, seed: int, target: Target, labels: Values, training: Mask) -> None:
         """Take the pre-trained parameters, draw the others, and measure the training faces."""
         start = self._start_on(target, labels[training])
-        definition = deepcopy(self._whole)
-        for layer, unfilled in zip(
-            definition.layer, nets.without_fillers(definition).layer, strict=True
-        ):
+        # A constant trunk is most of the net, and is not built and filled again.
+        kept = self.trunk if self.trunk_is_constant else None
+        definition = kept.left_out_of(self._whole) if kept else deepcopy(self._whole)
+        for layer in nets.layers_of(definition, *nets.FILLED):
             if layer.name in start:
-                layer.CopyFrom(unfilled)
-        self._instance = None
-        self._instance = backend.make_net(definition, seed)
-        backend.set_parameters(self._model, start)
+                nets.remove_filler(layer)
+        if not kept:
+            self.rest()
+        drawn = backend.make_net(definition, seed)
+        backend.set_parameters(drawn, start)
+        if kept:
+            backend.share(self._model, drawn)
+        else:
+            self._instance = drawn
         self._forget_a_drawn_trunk()
         for layer in nets.layers_of(self._whole, nets.STANDARDISE):
             if layer.name not in start:
@@ -230,9 +235,13 @@ class Learner:
         features = nets.features_of(self._recipe.net)
         solving.solve(solver, folder, features, self._recipe.pace.snapshot_seconds, on_steps)
 
-    def score(self, labels: Values, method: Method, target: Target) -> Scores:
+    def scorer(self, method: Method, target: Target) -> tuple[Scorer, Path]:
+        """And the file that feeds it."""
         net, source = self.warm_cache()
-        scorer = Scorer(net, method, self.views_of(method), target, self._share)
+        return Scorer(net, method, self.views_of(method), target, self._share), source
+
+    def score(self, labels: Values, method: Method, target: Target) -> Scores:
+        scorer, source = self.scorer(method, target)
         scores = scorer.score(source, labels)
         spread = [scores.variance, scores.log_likelihood] if self._head.has_distribution else []
         if not np.isfinite([scores.age, *spread]).all():

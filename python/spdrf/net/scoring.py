@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from spdrf.base import hdf5
 from spdrf.net import backend, nets
+from spdrf.net.arithmetic import Arithmetic
 from spdrf.net.backend import Message, Net
 from spdrf.net.methods import Method
 from spdrf.net.views import View
@@ -73,6 +74,29 @@ class Scorer:
         density = np.mean(of_views, 0) / self.target.stretch(targets)
         return np.where(targets > 0 if self.target.root else True, density, 0)
 
+    def error_net(self, source: Path, tested: Path, count: int) -> tuple[Message, int]:
+        """A net for `caffe test`, and the iterations over which its `mae` averages to the error.
+
+        `tested` is a file of sample weights that selects `count` faces, and has their labels.
+        """
+        defined = [self._for_view(x, source, tested) for x in range(len(self.views))]
+        net, age = _joined([net for net, _ in defined]), defined[0][1]["age"]
+        readers = nets.layers_of(net, nets.FACE_DATA, nets.FEATURE_DATA)
+        usual = readers[0].sample_param.batch_size
+        batch = max(size for size in range(1, usual + 1) if count % size == 0)
+        for reader in readers:
+            reader.sample_param.batch_size = batch
+        nets.free_batch(*net.layer)
+        sums = Arithmetic(net, self.target, len(self.views))
+        # A head's blob may have a second axis.
+        error = sums.sum([sums.reshaped(sums.answer(age)), nets.label_of(net)], [1, -1])
+        mean = {"operation": "MEAN"}
+        sums.add("Reduction", sums.add("AbsVal", error), reduction_param=mean)
+        net.layer[-1].top[0] = "mae"
+        sums.net = nets.with_layers(net, nets.layers_behind(net, ["mae"], []))
+        sums.silence(*{top for layer in sums.net.layer for top in layer.top} - {"mae"})
+        return sums.net, count // batch
+
     def _for_view(
         self, number: int, source: Path, sample_weights: Path | None
     ) -> tuple[Message, dict[str, str]]:
@@ -94,8 +118,10 @@ def _joined(views: list[Message]) -> Message:
     """One net whose batch holds each view of a few faces. They differ only by their data layer."""
     if len(views) == 1:
         return views[0]
-    readers = [deepcopy(nets.layers_of(net, nets.FACE_DATA)[0]) for net in views]
-    joined, tops = nets.with_layers(views[0], []), list(readers[0].top[:3])
+    kinds = nets.FACE_DATA, nets.FEATURE_DATA
+    readers = [deepcopy(nets.layers_of(net, *kinds)[0]) for net in views]
+    own = len(readers[0].feature_param.shape) or 1
+    joined, tops = nets.with_layers(views[0], []), list(readers[0].top[: own + 2])
     for number, reader in enumerate(readers):
         reader.name, reader.top[:] = f"spdrf/view-{number}", [f"spdrf/{x}-{number}" for x in tops]
         reader.sample_param.batch_size = math.ceil(reader.sample_param.batch_size / len(views))
@@ -105,7 +131,7 @@ def _joined(views: list[Message]) -> Message:
         joined.layer.add(
             name=f"spdrf/all-{top}", type="Concat", bottom=bottoms, top=[top], concat_param=along
         )
-    joined.layer.extend(x for x in views[0].layer if x.type != nets.FACE_DATA)
+    joined.layer.extend(x for x in views[0].layer if x.type not in kinds)
     return joined
 
 

@@ -4,6 +4,9 @@ import errno
 import fcntl
 import itertools
 import json
+import os
+import shlex
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -16,7 +19,8 @@ from numpy.typing import NDArray
 
 from spdrf.base import hdf5
 from spdrf.base.errors import DamagedError, SpdrfError
-from spdrf.base.files import Json, checksum, read_csv, replacing
+from spdrf.base.files import Json, checksum, read_csv, replacing, write_text
+from spdrf.net.scoring import Scorer
 from spdrf.net.solving import LOSSES, snapshots
 from spdrf.stats.intervals import Calibration
 from spdrf.stats.scores import Scores, Target
@@ -70,6 +74,20 @@ class PaceFolder:
                 file["log_likelihood"] = np.where(training, ranked_by.log_likelihood, np.nan)
             file.attrs["lambda"], file.attrs["epsilon"] = selection.threshold, selection.epsilon
             file.attrs["log_epsilon"] = selection.log_epsilon
+
+    def write_test_net(self, fold: Fold, scorer: Scorer, source: Path, models: list[Path]) -> None:
+        """For Caffe's own tool. Its first line is the command."""
+        tested, path = self.path.absolute() / "test.h5", self.path.absolute() / "test.prototxt"
+        with replacing(tested) as scratch, hdf5.writing(scratch) as (file, _):
+            file["weight"], file["label"] = fold.test.astype(np.uint8), fold.labels
+        net, iterations = scorer.error_net(source, tested, int(fold.test.sum()))
+        # Relative, since a comma in the run's path would part the list.
+        weights = ",".join(os.path.relpath(model, self.path) for model in models)
+        command = (
+            f"cd {shlex.quote(str(path.parent))} && "
+            f"caffe test -model {path.name} -weights {weights} -iterations {iterations}\n"
+        )
+        write_text(path, textwrap.indent(command, "# ") + str(net))
 
     def column(self, name: str) -> NDArray[Any]:
         """A dataset of weights.h5."""

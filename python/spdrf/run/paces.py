@@ -16,7 +16,7 @@ from spdrf.net.backend import Message
 from spdrf.net.learner import Learner
 from spdrf.net.methods import Rule
 from spdrf.run.pace_folder import PaceFolder
-from spdrf.run.run_folder import RunFolder
+from spdrf.run.run_folder import CONSTANT_LAYERS, RunFolder
 from spdrf.run.schedule import Pace, Schedule
 from spdrf.run.selecting import Selector, unseen_faces
 from spdrf.stats import intervals
@@ -79,6 +79,10 @@ class PaceLoop:
         whole = keeps_whole(self.schedule, pace, self.run.settings(), self.learner)
         self.learner.save(pace.folder.model_file(whole), whole, note)
         self._model_in_memory = pace.folder.model
+        if note and self.fold.test.any():
+            models = [self.run.path / CONSTANT_LAYERS] * (not whole) + [pace.folder.model]
+            scorer, source = self.learner.scorer(self.method, self.target)
+            pace.folder.write_test_net(self.fold, scorer, source, models)
 
     def _train(self, pace: Pace, folder: PaceFolder, selection: Selection, seed: int) -> Scores:
         if not pace.continues:

@@ -10,7 +10,7 @@ from PIL import Image
 
 import spdrf as api
 from spdrf import Model, SpdrfError, prepare, train
-from spdrf.data import images
+from spdrf.data import detector_nets, images
 from spdrf.data.face_store import load_faces
 from spdrf.inference import prediction
 
@@ -199,3 +199,16 @@ def test_every_format_in_a_folder_is_read_or_counted(spdrf, recipe, faces, data)
         output.count("face 0:") == 4
         and "passed over, as they are not images that we read: 1 .jxl" in output
     )
+
+
+def test_the_detector_is_the_same_from_a_cache_that_is_new_damaged_or_cannot_be_written(
+    monkeypatch,
+):
+    patch = {"rgb": np.random.default_rng(0).uniform(0, 255, (1, 24, 24, 3)).astype(np.float32)}
+    answers = [detector_nets.load("rnet").run(None, patch)[0] for _ in range(2)]
+    [stored] = Path("cache/detector").glob("*.onnx")
+    stored.write_bytes(stored.read_bytes()[:-100])
+    answers.append(detector_nets.load("rnet").run(None, patch)[0])
+    monkeypatch.setenv("SPDRF_CACHE", str(stored.absolute() / "in a file"))
+    answers.append(detector_nets.load("rnet").run(None, patch)[0])
+    assert answers[0].any() and all(np.array_equal(x, answers[0]) for x in answers)

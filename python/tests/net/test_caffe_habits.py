@@ -1,6 +1,7 @@
 """What people who know Caffe expect of it."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -11,9 +12,10 @@ import caffe.draw
 import lmdb
 import numpy as np
 import pytest
-from conftest import picture
+from conftest import append, edit, picture
 from google.protobuf import text_format
 
+from spdrf import train
 from spdrf.net.backend import proto
 
 NET = """input: "data" input_shape { dim: [10, 3, 8, 8] }
@@ -58,6 +60,37 @@ def test_lmdb_is_read_and_image_data_points_to_face_data():
         caffe.Net("net", caffe.TEST)
 
 
+@pytest.mark.parametrize("cached_views", [None, 0, 3])
+def test_caffe_test_prints_a_folds_test_error(recipe, faces, cached_views):
+    options = {"folds": 3}
+    if cached_views is not None:  # A frozen layer, which so many folds' models leave out.
+        train(faces.file, recipe, "first", methods="drf", protocol="none", quiet=True)
+        edit(recipe / "net.prototxt", 'name: "conv1"', r"\g<0>" + " param { lr_mult: 0 }" * 2)
+        append(recipe / "pace.prototxt", f"cached_views: {cached_views}")
+        weights = "first/drf/fold-0/pace-00/model.caffemodel"
+        options = {"folds": 11, "weights": first_layer_of(weights)}
+    methods = ["sp", "drf-median", "l1", "dldl"]
+    results = train(faces.file, recipe, "a, run", methods=methods, fold=1, quiet=True, **options)
+    tools = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for method in methods:
+        net = max(Path("a, run", method).glob("fold-1/pace-*/test.prototxt"))
+        assert net.with_name("head.caffemodel").exists() == (cached_views is not None)
+        command = net.read_text().splitlines()[0].removeprefix("# ")
+        done = subprocess.run(
+            command, shell=True, cwd="/", env=os.environ | tools, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-2000:]
+        printed = re.search(r"\] mae = (\S+)$", done.stderr.splitlines()[-1])
+        assert float(printed[1]) == pytest.approx(results["methods"][method]["mae"], rel=1e-4)
+
+
+def first_layer_of(path):
+    model = proto.NetParameter.FromString(Path(path).read_bytes())
+    first = [layer for layer in model.layer if layer.name == "conv1"]
+    Path("conv1.caffemodel").write_bytes(proto.NetParameter(layer=first).SerializeToString())
+    return "conv1.caffemodel"
+
+
 def test_caffes_own_pycaffe_tests_pass():
     build = Path(os.environ.get("SPDRF_BUILD", Path(__file__).parents[3] / "build"))
     if not (build / "downloads/caffe.tar").exists():
@@ -65,7 +98,10 @@ def test_caffes_own_pycaffe_tests_pass():
     with tarfile.open(build / "downloads/caffe.tar") as source:
         for member in source:
             if member.isfile() and Path(member.name).match("python/caffe/test/test_*.py"):
-                Path(Path(member.name).name).write_bytes(source.extractfile(member).read())
+                text = source.extractfile(member).read().decode()
+                # Python 3.12 dropped these two spellings.
+                text = re.sub("(assertEqual)s|(assertRaisesRegex)p", r"\1\2", text)
+                Path(Path(member.name).name).write_text(text)
     Path("test_draw.py").unlink()  # It needs Caffe's folders of models and examples.
     done = subprocess.run([sys.executable, "-m", "unittest"], capture_output=True, text=True)
     assert done.returncode == 0 and "Ran 0" not in done.stderr, done.stderr[-3000:]
