@@ -14,7 +14,11 @@ include(layers/caffe_source.cmake)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(Boost CONFIG REQUIRED COMPONENTS thread filesystem
              python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})
-find_package(Protobuf REQUIRED)
+# Since version 22 protobuf needs Abseil, which only its own package file knows.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
 find_package(HDF5 REQUIRED COMPONENTS C HL)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(OPENBLAS openblas REQUIRED)
@@ -49,7 +53,8 @@ set_source_files_properties(
   ${CAFFE}/src/caffe/layers/lstm_unit_layer.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(stock PRIVATE -w)
-target_compile_definitions(stock PUBLIC USE_HDF5 USE_LMDB CAFFE_VERSION=1.0.0 BOOST_BIND_GLOBAL_PLACEHOLDERS)
+target_compile_definitions(stock PUBLIC USE_HDF5 USE_LMDB CAFFE_VERSION=1.0.0
+                           BOOST_BIND_GLOBAL_PLACEHOLDERS GLOG_USE_GLOG_EXPORT GLOG_USE_GFLAGS)
 target_include_directories(stock SYSTEM PUBLIC ${CAFFE}/include ${generated} ${HDF5_INCLUDE_DIRS})
 target_include_directories(stock PUBLIC layers)
 target_link_libraries(stock PUBLIC Boost::thread Boost::filesystem protobuf::libprotobuf ${GLOG}

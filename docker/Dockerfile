@@ -1,6 +1,6 @@
 #   docker build -t spdrf-caffe -f docker/Dockerfile .
-#   docker build -t spdrf-caffe:cuda -f docker/Dockerfile --target cuda .
-# The base is any Debian 12.
+#   docker build -t spdrf-caffe:cuda -f docker/Dockerfile --build-arg SPDRF_CUDA=ON .
+# CUDA is an argument and not a stage, since Docker's legacy builder builds every stage.
 ARG BASE=debian:12-slim
 
 FROM ${BASE} AS python
@@ -11,45 +11,28 @@ RUN apt-get update -qq \
 ENV PIP_NO_CACHE_DIR=1
 
 
-FROM python AS sources
+FROM python AS build
+ARG SPDRF_CUDA=OFF
+ARG SPDRF_DEBIAN_MIRROR
+ARG SPDRF_CAFFE_REPOSITORY
+ARG SPDRF_CAFFE_SOURCE
 WORKDIR /source
 COPY . .
-RUN python3 -m venv /opt/spdrf && /opt/spdrf/bin/pip install --quiet 'pip>=25.1'
+RUN bash docker/install.sh /opt/spdrf && rm -r build
 
 
-FROM sources AS build-cpu
-RUN tools/wheel.sh /wheel && /opt/spdrf/bin/pip install --quiet /wheel/*.whl && rm -r build
-
-
-FROM sources AS build-cuda
-RUN /opt/spdrf/bin/pip install --quiet --group nvcc --target /opt/nvcc \
- && ln -s lib /opt/nvcc/nvidia/cu13/lib64 \
- && ln -s libcudart.so.13 /opt/nvcc/nvidia/cu13/lib/libcudart.so \
- && PATH=/opt/nvcc/nvidia/cu13/bin:$PATH SPDRF_CUDA=ON tools/wheel.sh /wheel \
- && /opt/spdrf/bin/pip install --quiet --group cuda /wheel/*.whl \
- && rm -r build /opt/nvcc
-
-
-FROM python AS runtime
+FROM python
 # Writable by anyone, so that --user can be any user.
 RUN useradd --uid 1000 --home-dir /cache spdrf \
  && install -d -m 1777 /spdrf /spdrf/runs /cache
-ENV PATH=/opt/spdrf/bin:$PATH SPDRF_VENV=/opt/spdrf HOME=/cache SPDRF_CACHE=/cache/spdrf
+ENV PATH=/opt/spdrf/bin:$PATH SPDRF_VENV=/opt/spdrf HOME=/cache SPDRF_CACHE=/cache/spdrf \
+    LD_LIBRARY_PATH=/opt/spdrf/nvidia/cu13/lib:/opt/spdrf/nvidia/cudnn/lib \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 WORKDIR /spdrf
+COPY --from=build /opt/spdrf /opt/spdrf
 COPY tools/run_pace.sh tools/paths.sh tools/
 COPY prototxt prototxt
 COPY docs docs
 COPY README.md LICENSE ./
 USER spdrf
 CMD ["./tools/run_pace.sh"]
-
-
-FROM runtime AS cuda
-COPY --from=build-cuda /opt/spdrf /opt/spdrf
-ARG NVIDIA=/opt/spdrf/lib/python3.11/site-packages/nvidia
-ENV LD_LIBRARY_PATH=${NVIDIA}/cu13/lib:${NVIDIA}/cudnn/lib NVIDIA_DRIVER_CAPABILITIES=compute,utility
-
-
-# Last, so that it is the default.
-FROM runtime AS cpu
-COPY --from=build-cpu /opt/spdrf /opt/spdrf

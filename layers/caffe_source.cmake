@@ -23,6 +23,7 @@ if(NOT source)
   endif()
 endif()
 
+cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
 file(REMOVE_RECURSE ${staging})
 if(IS_DIRECTORY ${source})
   file(COPY ${source}/ DESTINATION ${staging} NO_SOURCE_PERMISSIONS PATTERN .git EXCLUDE)

@@ -15,7 +15,7 @@ include=$(PYENV_VERSION=3.12 "${SPDRF_BUNDLE_PYTHON:-python3.12}" -c \
   echo "No Python 3.12 with headers found; name one in SPDRF_BUNDLE_PYTHON." >&2
   exit 1
 }
-SPDRF_CUDA=ON tools/setup.sh
+SPDRF_CUDA=ON SPDRF_TOOLCHAIN=apt tools/setup.sh
 
 # Debian builds Boost.Python for its own Python only. This source matches Debian 12's headers.
 boost=$build/boost-python

@@ -51,7 +51,7 @@ class FileLog : public google::LogSink {
   FileLog() {
     if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging("caffe");
     for (int severity = 0; severity < google::NUM_SEVERITIES; ++severity) {
-      google::SetLogDestination(severity, "");
+      google::SetLogDestination(google::LogSeverity(severity), "");
     }
     FLAGS_stderrthreshold = google::NUM_SEVERITIES;
     google::AddLogSink(this);

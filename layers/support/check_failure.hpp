@@ -11,7 +11,8 @@ namespace caffe {
 class CheckFailure {
  public:
   CheckFailure(const char*, int) {}
-  CheckFailure(const char*, int, const google::CheckOpString& comparison) {
+  template <typename CheckOpString>  // Its namespace depends on glog's version.
+  CheckFailure(const char*, int, const CheckOpString& comparison) {
     message_ << "Check failed: " << *comparison.str_ << " ";
   }
   [[noreturn]] ~CheckFailure() noexcept(false) { throw std::runtime_error(message_.str()); }

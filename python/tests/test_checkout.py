@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -39,3 +40,25 @@ def test_a_windows_checkout_has_the_same_bytes():
     for line in git("-C", "windows", "ls-files", "--eol", "--stage").decode().splitlines():
         mode, _, _, stored, checked_out, *_ = line.split()
         assert mode != "120000" and stored[2:] == checked_out[2:], line
+
+
+def test_set_up_says_what_it_lacks_before_it_installs_anything():
+    Path("bin").mkdir()  # A system without apt or conda.
+    for program in ("bash", "dirname", "env", "grep", "id", "sed", "uname"):
+        Path("bin", program).symlink_to(shutil.which(program))
+    folders = {"PATH": "bin", "SPDRF_VENV": "venv", "SPDRF_BUILD": "build"}
+    bare = {name: str(Path(folder).absolute()) for name, folder in folders.items()}
+
+    def refusal(**variables):
+        command = [ROOT / "tools/setup.sh"]
+        done = subprocess.run(command, env=bare | variables, capture_output=True, text=True)
+        assert done.returncode == 1 and len(done.stderr.splitlines()) == 1, done.stderr
+        assert not Path("build").exists()
+        return done.stderr
+
+    assert "not Debian 12" in refusal() and "get micromamba" in refusal()
+    assert "SPDRF_TOOLCHAIN=conda" in refusal(SPDRF_TOOLCHAIN="apt")
+    assert "apt or conda" in refusal(SPDRF_TOOLCHAIN="yum")
+    assert not Path("venv").exists()
+    Path("venv/conda/conda-meta").mkdir(parents=True)
+    assert "was made with conda" in refusal(SPDRF_TOOLCHAIN="apt")

@@ -1,0 +1,27 @@
+# shellcheck shell=bash disable=SC2154
+# Sourced by the checks that start from nothing. They run as root, on Debian.
+scratch=$(mktemp -d)
+trap 'rm -rf --one-file-system "$scratch"' EXIT
+certificates=/etc/host-certificates.crt
+
+need() {
+  for program in "$@"; do
+    command -v "$program" >/dev/null ||
+      { apt-get update -qq && apt-get install -qq --no-install-recommends "$program" >/dev/null; }
+  done
+}
+
+# From this machine's mirror, with the certificates that this machine trusts in $certificates.
+#   bare_debian RELEASE FOLDER
+bare_debian() {
+  local mirror
+  need debootstrap
+  # shellcheck disable=SC2016  # apt expands this format itself
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  debootstrap --variant=minbase "$1" "$2" "$mirror" >/dev/null
+  rm -r "$2"/var/cache/apt/* "$2"/var/lib/apt/lists/*
+  cp /etc/ssl/certs/ca-certificates.crt "$2$certificates"
+}
+
+# The last commit, as git checks it out on Windows.
+check_out() { git clone -q --no-local -c core.autocrlf=true -c core.symlinks=false "$root" "$1"; }
