@@ -72,6 +72,12 @@ std::vector<double> SampleStream::LabelQuantiles(int count) const {
 SampleStream::Batch SampleStream::Next() {
   if (served_ == 0 && mapped_ && Caffe::mode() == Caffe::CPU) {
     last_drawn_ = DrawBatch();
+    // So that the processor looks up all their pages at once, and not each in turn.
+    for (const Draw& draw : last_drawn_) {
+      const char* row =
+          static_cast<const char*>(mapped_.get()) + draw.stored_row * source_.row_bytes;
+      for (size_t byte = 0; byte < source_.row_bytes; byte += 4096) __builtin_prefetch(row + byte);
+    }
     return {last_drawn_.data(), mapped_.get(), true};
   }
   if (served_ == 0) {

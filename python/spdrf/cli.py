@@ -1,4 +1,7 @@
-"""The `spdrf` command."""
+"""The `spdrf` command.
+
+The long commands import their own modules, so that `predict` starts sooner.
+"""
 
 import itertools
 import math
@@ -10,7 +13,6 @@ from typing import Any
 
 import click
 
-from spdrf import auditing, evaluation, reporting, training
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import refuse_to_replace, write_csv
 from spdrf.base.progress import Progress
@@ -186,6 +188,8 @@ def prepare(**arguments: Any) -> None:
 @engine_options
 def train(gpus: list[int] | None, engine: str | None, precision: str | None, **rest: Any) -> None:
     """Pre-train, then train pace by pace, and test. With no options: the demo."""
+    from spdrf import training
+
     training.train(hardware=Hardware(None, engine, precision), gpus=gpus or (), **rest)
 
 
@@ -257,6 +261,8 @@ def evaluate(
     run: Path, gpu: int | None, engine: str | None, precision: str | None, **rest: Any
 ) -> None:
     """Test the model in RUN, or in an exported folder, on any labelled faces."""
+    from spdrf import evaluation
+
     evaluation.evaluate(run, hardware=Hardware(gpu, engine, precision), **rest)
 
 
@@ -275,6 +281,8 @@ def _short(label: float) -> str:
 @hardware_options
 def audit(gpu: int | None, engine: str | None, precision: str | None, **rest: Any) -> None:
     """List the labels that are likely to be wrong, the worst first."""
+    from spdrf import auditing
+
     auditing.audit(hardware=Hardware(gpu, engine, precision), **rest)
 
 
@@ -284,6 +292,8 @@ def audit(gpu: int | None, engine: str | None, precision: str | None, **rest: An
 @click.option("--faces", is_flag=True, help="Also write a PDF with the worst faces of each pace.")
 def report(runs: tuple[Path, ...], out: Path | None, faces: bool) -> None:
     """Write one report.html, with its figures and table, for one run or several."""
+    from spdrf import reporting
+
     folder = reporting.report(runs, out, faces=faces).parent
     beside = ["table.csv", "table.tex", "groups.csv", "groups.tex", "figures/"]
     click.echo(reporting.describe_written(folder, True, beside))

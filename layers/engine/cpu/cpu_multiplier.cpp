@@ -8,15 +8,10 @@ namespace {
 // Rows of the weights read side by side. More would collide in the cache, as their pitch is
 // often a power of two.
 constexpr int kRows = 6;
-// Up to so many outputs, the weights stay in the cache and their order of reading matters little.
-constexpr int kMostNarrowOutputs = 128;
+// Columns taken at a time, so that the input's share of them stays in the cache.
+constexpr int kStrip = 2048, kStripPitch = kStrip + kChannelStep;
 
 }  // namespace
-
-CpuMultiplier::CpuMultiplier(const ProductShape& shape)
-    : shape_(shape),
-      strip_(shape.outputs <= kMostNarrowOutputs ? 128 : 2048),
-      pitch_(strip_ + kChannelStep) {}
 
 // Computed as weights x input^T, so that the samples lie along the vectors.
 void CpuMultiplier::Forward(const float* input, const float* weights, const float* bias,
@@ -35,8 +30,8 @@ void CpuMultiplier::Forward(const float* input, const float* weights, const floa
       if (lanes > samples) std::fill_n(target, own.count * lanes, 0.f);
       Vectors().transpose(samples, own.count, input + own.first, inputs, target, lanes);
     }
-    for (int strip = 0; strip < CeilDivide(inputs, strip_); ++strip) {
-      const Range columns = Piece(inputs, strip_, strip);
+    for (int strip = 0; strip < CeilDivide(inputs, kStrip); ++strip) {
+      const Range columns = Piece(inputs, kStrip, strip);
       const float* right = turned + size_t(columns.first) * lanes;
 #pragma omp for schedule(static) nowait
       for (int group = 0; group < CeilDivide(outputs, rows); ++group) {
@@ -59,8 +54,8 @@ void CpuMultiplier::Forward(const float* input, const float* weights, const floa
 void CpuMultiplier::Backward(const float* input, const float* weights, const float* output_diff,
                              float* input_diff, GradientTarget bias_gradient) {
   const int samples = shape_.samples, inputs = shape_.inputs, outputs = shape_.outputs;
-  const int strips = CeilDivide(inputs, strip_);
-  float* const kept_input = input_.Reserve<float>(size_t(strips) * samples * pitch_);
+  const int strips = CeilDivide(inputs, kStrip);
+  float* const kept_input = input_.Reserve<float>(size_t(strips) * samples * kStripPitch);
   float* const kept_diff = output_diff_.Reserve<float>(size_t(outputs) * samples);
   // Narrower than a strip, so that a small layer has work for every thread.
   constexpr int kColumns = 1024, kDepth = 16;
@@ -69,9 +64,9 @@ void CpuMultiplier::Backward(const float* input, const float* weights, const flo
 #pragma omp for collapse(2) nowait
     for (int strip = 0; strip < strips; ++strip) {
       for (size_t n = 0; n < samples; ++n) {
-        const Range columns = Piece(inputs, strip_, strip);
+        const Range columns = Piece(inputs, kStrip, strip);
         std::copy_n(input + n * inputs + columns.first, columns.count,
-                    kept_input + (strip * samples + n) * pitch_);
+                    kept_input + (strip * samples + n) * kStripPitch);
       }
     }
 #pragma omp for
@@ -98,18 +93,18 @@ void CpuMultiplier::Backward(const float* input, const float* weights, const flo
 template <typename Use>
 void CpuMultiplier::ForEachGradientRun(const Use& use) const {
   const int samples = shape_.samples, inputs = shape_.inputs, outputs = shape_.outputs;
-  float* const memory = ScratchFor(kProducts, omp_get_max_threads() * kRows * pitch_);
+  float* const memory = ScratchFor(kProducts, omp_get_max_threads() * kRows * kStripPitch);
 #pragma omp parallel for collapse(2)
-  for (int strip = 0; strip < CeilDivide(inputs, strip_); ++strip) {
+  for (int strip = 0; strip < CeilDivide(inputs, kStrip); ++strip) {
     for (int group = 0; group < CeilDivide(outputs, kRows); ++group) {
-      const Range columns = Piece(inputs, strip_, strip), own = Piece(outputs, kRows, group);
-      float* const gradient = memory + omp_get_thread_num() * kRows * pitch_;
-      const float* right = input_.get<float>() + size_t(strip) * samples * pitch_;
-      Product({own.count, columns.count, samples, samples, pitch_, pitch_})(
+      const Range columns = Piece(inputs, kStrip, strip), own = Piece(outputs, kRows, group);
+      float* const gradient = memory + omp_get_thread_num() * kRows * kStripPitch;
+      const float* right = input_.get<float>() + size_t(strip) * samples * kStripPitch;
+      Product({own.count, columns.count, samples, samples, kStripPitch, kStripPitch})(
           output_diff_.get<float>() + size_t(own.first) * samples, right, gradient, right);
       for (int row = 0; row < own.count; ++row) {
         use(size_t(own.first + row) * inputs + columns.first, columns.count,
-            gradient + row * pitch_);
+            gradient + row * kStripPitch);
       }
     }
   }

@@ -7,7 +7,7 @@ namespace caffe {
 
 class CpuMultiplier : public Multiplier {
  public:
-  explicit CpuMultiplier(const ProductShape& shape);
+  explicit CpuMultiplier(const ProductShape& shape) : shape_(shape) {}
 
   void Pack(const float*) override {}
   void Forward(const float* input, const float* weights, const float* bias, float* output) override;
@@ -22,8 +22,6 @@ class CpuMultiplier : public Multiplier {
   void ForEachGradientRun(const Use& use) const;
 
   const ProductShape shape_;
-  // Columns taken at a time, so that the input's share of them stays in the cache.
-  const int strip_, pitch_;
   Buffer input_{Caffe::CPU};        // strips of columns x samples x a strip's pitch
   Buffer output_diff_{Caffe::CPU};  // outputs x samples
 };

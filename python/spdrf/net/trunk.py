@@ -27,6 +27,9 @@ class FrozenTrunk:
             layer.ClearField("face_param")
             for shape in self.outputs.values():
                 layer.feature_param.shape.add(dim=shape)
+        for layer in nets.layers_of(rest, nets.STANDARDISE):
+            del layer.param[:]
+            layer.param.add(lr_mult=0)  # Or Caffe would work out its diff, which nothing reads.
         return rest
 
     def left_out_of(self, net: Message) -> Message:

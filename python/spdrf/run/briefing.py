@@ -18,7 +18,7 @@ from spdrf.run.schedule import Schedule
 SECONDS_OF_TIMING = 0.15
 FORWARD_SHARE_OF_A_STEP = 1 / 3
 # What a rehearsal leaves out: reading features, and making each solver run's nets and files.
-CACHE_BYTES_A_SECOND, SECONDS_A_SOLVER_RUN = 2.5e9, 0.06
+CACHE_BYTES_A_SECOND, SECONDS_A_SOLVER_RUN = 1e10, 0.03
 # weights.h5 and scores.h5, and what each solver run writes besides.
 BYTES_A_FACE, BYTES_A_PACE = 40, 100_000
 CARD_BYTES_A_FACE = 160
