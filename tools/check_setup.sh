@@ -41,6 +41,7 @@ if [[ $1 == conda ]]; then
   { inside ./tools/run_pace.sh 2>&1 || true; } | grep "get micromamba"
   inside test ! -e .venv -a ! -e build
   install "$micromamba" "$system$home/bin"
+  install -Dm644 "$system$certificates" "$system/etc/ssl/certs/ca-certificates.crt"
 fi
 for command in ./tools/run_pace.sh ./tools/test.sh; do
   echo "== $command"

@@ -68,7 +68,7 @@ install_with_conda() {
   [[ $conda ]] || fail "these packages need micromamba, mamba or conda on PATH: $*"
   [[ ! -d $conda_prefix/conda-meta ]] || action=install
   say "installing a compiler, libraries and Python from conda-forge into $conda_prefix"
-  "$conda" $action --yes --quiet --prefix "$conda_prefix" --override-channels -c conda-forge "$@" \
+  "$conda" $action --yes --prefix "$conda_prefix" --override-channels -c conda-forge "$@" \
     >"$build/conda.log" 2>&1 || fail "$conda failed:"$'\n'"$(tail -n 30 "$build/conda.log")"
   echo "$*" >"$record"
 }
