@@ -11,7 +11,7 @@ for recipe in prototxt/*/; do
   "$venv/bin/spdrf" expand "$recipe/net.prototxt" >"$SPDRF_TEST_NETS/$(basename "$recipe")"
 done
 layer_tests() {
-  "$build/layer_tests" --gtest_brief=1 "$@" | grep -vE ': Skipped$|^no GPU$|^\[  SKIPPED \] .*/|^$'
+  "$build/layer_tests" --gtest_brief=1 "$@" | grep -vE ': Skipped$|^no GPU$|^WARNING: filter |^\[  SKIPPED \] .*/|^$'
 }
 export OMP_WAIT_POLICY=passive # Since the tests share the cores.
 layer_tests --gtest_filter='*CudnnPlans*' &

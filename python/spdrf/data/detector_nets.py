@@ -3,8 +3,10 @@
 That package runs them in TensorFlow. ONNX Runtime is far smaller, and lets threads share a net.
 """
 
+import io
 from collections.abc import Iterator
 from importlib.metadata import distribution
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -37,12 +39,15 @@ def load(name: str) -> onnxruntime.InferenceSession:
 
 def _graph(name: str) -> bytes:
     import joblib  # These imports take longer than a whole prediction.
+    import lz4.frame
     import onnx
 
     from spdrf.base.onnx_graph import Graph
 
     file = distribution("mtcnn").locate_file(f"mtcnn/assets/weights/{name}.lz4")
-    weights: Iterator[np.ndarray] = iter(joblib.load(file))
+    # Left to unpack it, joblib prints a traceback in Python 3.13 as it closes the file.
+    unpacked = io.BytesIO(lz4.frame.decompress(Path(str(file)).read_bytes()))
+    weights: Iterator[np.ndarray] = iter(joblib.load(unpacked))
     graph = Graph()
 
     def convolve(x: str, kernel: np.ndarray) -> str:
