@@ -1,6 +1,7 @@
 """Self-Paced Deep Regression Forests for facial age estimation, in BVLC Caffe."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ __all__ = [
     "report",
     "train",
 ]
+
+# OpenMP reads this as it loads. By default a waiting thread spins for milliseconds, which makes a
+# small net many times slower whenever another program takes one of its cores.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 _HOMES = {
     "Hardware": "net.backend",

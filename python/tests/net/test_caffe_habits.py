@@ -105,3 +105,15 @@ def test_caffes_own_pycaffe_tests_pass():
     Path("test_draw.py").unlink()  # It needs Caffe's folders of models and examples.
     done = subprocess.run([sys.executable, "-m", "unittest"], capture_output=True, text=True)
     assert done.returncode == 0 and "Ran 0" not in done.stderr, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(("policy", "spins"), [({}, 2000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_waiting_threads_soon_give_up_their_core(policy, spins):
+    variables = {x: y for x, y in os.environ.items() if "OMP_" not in x} | policy
+    command = [sys.executable, "-c", "import spdrf.net.backend"]
+    shown = subprocess.run(
+        command, env=variables | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True
+    ).stderr
+    if "KMP_BLOCKTIME" in shown:
+        pytest.skip("LLVM's OpenMP yields by itself")
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
