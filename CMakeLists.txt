@@ -11,6 +11,8 @@ option(SPDRF_CUDA "Build for the GPU too (tools/setup.sh turns this on where it 
 
 include(layers/caffe_source.cmake)
 
+# Or the libraries of any conda environment on PATH would be taken for the toolchain's.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(Boost CONFIG REQUIRED COMPONENTS thread filesystem
              python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})

@@ -17,9 +17,9 @@ if(NOT source)
             ${repository} ${CAFFE_COMMIT}
     RESULT_VARIABLE failed)
   if(failed)
-    message(FATAL_ERROR "Could not download Caffe. Set SPDRF_DEBIAN_MIRROR to another mirror, "
-                        "SPDRF_CAFFE_REPOSITORY to a clone of BVLC's, or "
-                        "SPDRF_CAFFE_SOURCE to Debian's tarball or a folder with BVLC commit 99bd997.")
+    message(FATAL_ERROR "Could not download Caffe. Set SPDRF_CAFFE_SOURCE to Debian's tarball or a "
+                        "folder with BVLC commit 99bd997, SPDRF_CAFFE_REPOSITORY to a clone of BVLC's "
+                        "or, where there is apt, SPDRF_DEBIAN_MIRROR to a mirror that has Debian 11.")
   endif()
 endif()
 

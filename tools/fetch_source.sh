@@ -45,5 +45,6 @@ done
 [[ -z $repository ]] || try from_git
 cat "$scratch/log" >&2 2>/dev/null || true
 echo "No mirror${repository:+, nor $repository,} gave the source of $package ($release) with SHA-256 $sha256." >&2
-echo "Set SPDRF_DEBIAN_MIRROR to a mirror or archive that still has $release." >&2
+! command -v apt-get >/dev/null ||
+  echo "Set SPDRF_DEBIAN_MIRROR to a mirror or archive that still has $release." >&2
 exit 1

@@ -1,12 +1,12 @@
 # shellcheck shell=bash disable=SC2034
-# What each toolchain installs. The Python packages are in pyproject.toml.
+# What each toolchain installs. toolchain.sh adds conda's Python, and pyproject.toml has its packages.
 apt_packages=(
   ca-certificates cmake g++ git graphviz ninja-build patch python3-dev python3-venv
   libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev libgoogle-glog-dev
   libgtest-dev libhdf5-dev liblmdb-dev libopenblas-openmp-dev libprotobuf-dev protobuf-compiler
 )
 conda_packages=(
-  cmake git graphviz ninja patch "python=${SPDRF_PYTHON:-3.13}"
+  cmake git graphviz ninja patch
   'gxx>=12,<16' # nvcc 13 refuses a newer one.
   gflags glog gtest 'hdf5=*=nompi*' libboost-python-devel libprotobuf lmdb 'openblas=*=openmp*'
 )

@@ -29,7 +29,8 @@ cuda=OFF
 [[ $nvcc && $("$nvcc" --version) == *"release 13."* ]] && cuda=ON
 [[ ${SPDRF_CUDA:-} != ON || $cuda == ON ]] ||
   fail "SPDRF_CUDA=ON needs CUDA 13's nvcc, on PATH or in CUDACXX"
-# A choice made once holds for later commands.
+# A choice made once holds for later commands, as does a CUDA build where nvcc is not loaded.
+[[ ! -f $venv/built-cuda-ON.stamp ]] || cuda=ON
 mkdir -p "$build"
 [[ ${SPDRF_CUDA:-} ]] && echo "$SPDRF_CUDA" >"$build/cuda-choice"
 [[ -f $build/cuda-choice ]] && cuda=$(<"$build/cuda-choice")
@@ -64,7 +65,7 @@ if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/ne
   mv "$build/started.stamp" "$stamp"
 fi
 for group in "$@"; do
-  if [[ $group == test && $toolchain == apt ]]; then
+  if [[ $group == test && $toolchain == apt ]] && ! command -v chromedriver >/dev/null; then
     install_with_apt "${browser_packages[@]}" || say "without Chromium, one test will be skipped"
   fi
   install_group "$group"

@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2154
 # Sourced by setup.sh: the compiler, libraries and Python, from apt or else from conda-forge.
 source tools/packages.sh
+use_conda="SPDRF_TOOLCHAIN=conda needs neither apt nor root"
+
+# Whether the C library is this version or a later one.
+has_glibc() { printf '%s\n' "glibc $1" "$(getconf GNU_LIBC_VERSION)" | sort --check=quiet --version-sort; }
 
 missing_from_apt() {
   for package in "$@"; do
@@ -10,39 +14,44 @@ missing_from_apt() {
 }
 
 can_be_root() {
-  ((EUID == 0)) || { command -v sudo && { id -nG | grep -wE 'sudo|admin|wheel' || sudo -n true; }; }
+  ((EUID == 0)) || { command -v sudo && { [[ " $(id -nG) " =~ \ (sudo|admin|wheel)\  ]] || sudo -n true; }; }
 } &>/dev/null
 
-# Prints why not.
-apt_can_serve() {
-  # Debian 12 and Ubuntu 24.04 are the first with Python 3.11, GCC 12 and CMake 3.25.
-  if ! dpkg --compare-versions "$(dpkg-query -Wf '${Version}' libc-bin)" ge 2.36; then
+# Debian 12 and Ubuntu 24.04 are the first with Python 3.11, GCC 12 and CMake 3.25.
+is_recent_debian() { command -v apt-get >/dev/null && has_glibc 2.36; }
+
+why_not_apt() {
+  if ! is_recent_debian; then
     echo "this system is not Debian 12, Ubuntu 24.04 or later"
   elif [[ $(missing_from_apt "${apt_packages[@]}") ]] && ! can_be_root; then
     echo "apt's packages need root or sudo"
-  else
-    return 0
   fi
-  return 1
-} 2>/dev/null
+}
 
 # Sets `toolchain`, `python` and `conda`, or stops. It changes nothing on the machine.
 choose_toolchain() {
-  local made="" why=""
+  local made="" why="" version
+  has_glibc 2.28 || fail "this needs Linux with glibc 2.28 or later, as the Python packages do; use the container"
   [[ ! -f $venv/created.stamp ]] || made=apt
   [[ ! -d $conda_prefix/conda-meta ]] || made=conda
   toolchain=${SPDRF_TOOLCHAIN:-$made}
-  [[ $toolchain ]] || { why=$(apt_can_serve) && toolchain=apt || toolchain=conda; }
+  [[ $toolchain == conda ]] || why=$(why_not_apt)
+  [[ $toolchain || $why ]] || toolchain=apt
+  toolchain=${toolchain:-conda}
   [[ $toolchain == apt || $toolchain == conda ]] ||
     fail "SPDRF_TOOLCHAIN must be apt or conda, not '$toolchain'"
   [[ ${made:-$toolchain} == "$toolchain" ]] ||
     fail "$venv was made with $made. To change, remove it and $build, or set SPDRF_VENV and SPDRF_BUILD"
   if [[ $toolchain == apt ]]; then
-    [[ $made ]] || why=$(apt_can_serve) || fail "$why. SPDRF_TOOLCHAIN=conda works on any Linux, without root"
+    [[ -z $why ]] || fail "$why. ${made:+Remove $venv and $build. }$use_conda"
     python=/usr/bin/python3 # The system's Boost.Python is built for this one.
     return
   fi
   python=$conda_prefix/bin/python
+  version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null || true)
+  [[ -z $version || ${SPDRF_PYTHON:-$version} == "$version" ]] ||
+    fail "$venv has Python $version. To change, remove it and $build"
+  conda_packages+=("python=${version:-${SPDRF_PYTHON:-3.13}}")
   conda=$(type -P micromamba mamba "${MAMBA_EXE:-}" conda "${CONDA_EXE:-}" | sed -n 1p || true)
   [[ $conda || $made ]] || fail "${why:+$why, so }the build uses conda-forge, but there is no micromamba, \
 mamba or conda. Nothing was installed. Load your cluster's module for one, or get micromamba, which is \
@@ -74,13 +83,17 @@ install_with_conda() {
 }
 
 install_toolchain() {
-  local -n packages=${toolchain}_packages
-  "install_with_$toolchain" "${packages[@]}"
+  if [[ $toolchain == conda ]]; then
+    install_with_conda "${conda_packages[@]}"
+  else
+    install_with_apt "${apt_packages[@]}" || fail "apt failed. $use_conda"
+  fi
 }
 
 # So that no other conda environment or module that the user has loaded gets into the build.
 use_toolchain() {
   local prefix=${python%/bin/*}
   export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix CC=gcc CXX=g++
-  unset CONDA_PREFIX CFLAGS CPPFLAGS CXXFLAGS LDFLAGS CMAKE_ARGS
+  unset CONDA_PREFIX CFLAGS CPPFLAGS CXXFLAGS LDFLAGS CMAKE_ARGS HDF5_ROOT PYTHONPATH \
+    CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
 }

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <cmath>
 #include <mutex>
+#include <set>
 #include <tuple>
 
 #include "caffe/common.hpp"
@@ -26,6 +28,15 @@ hid_t OpenFile(const std::string& path) {
   const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
   LOG_IF(FATAL, file < 0) << "cannot open '" << path << "' as an HDF5 file";
   return file;
+}
+
+// Over a network, a page that cannot be read would kill the process without a message.
+bool IsLocal(int file) {
+  // ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs.
+  static const std::set<long> kinds{0xef53,     0x58465342, 0x9123683e,
+                                    0x2fc12fc1, 0x01021994, 0x794c7630};
+  struct statfs system;
+  return fstatfs(file, &system) == 0 && kinds.count(system.f_type);
 }
 
 }  // namespace
@@ -91,7 +102,7 @@ std::shared_ptr<const void> Hdf5Table::Map(hid_t type) const {
   constexpr size_t kMostBytes = size_t(1) << 31;  // Rows that were read count as our memory.
   const size_t bytes = shape_[0] * row_bytes_;
   struct stat file;
-  if (raw_file_ < 0 || !holds(type) || bytes > kMostBytes || fstat(raw_file_, &file) != 0 ||
+  if (!IsLocal(raw_file_) || !holds(type) || bytes > kMostBytes || fstat(raw_file_, &file) != 0 ||
       file.st_size < bytes) {
     return nullptr;
   }

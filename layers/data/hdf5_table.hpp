@@ -22,7 +22,7 @@ class Hdf5Table {
 
   // Reads `count` rows from `first` on, converted to `type`. Any thread may call it.
   void ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const;
-  // All rows, if they are stored as `type` in a raw file of moderate size. Or else null.
+  // All rows, if they are stored as `type` in a local raw file of moderate size. Or else null.
   std::shared_ptr<const void> Map(hid_t type) const;
   // The whole of a dataset with one number in each of `rows` rows.
   std::vector<double> ReadColumn(hsize_t rows) const;

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def test_a_windows_checkout_has_the_same_bytes():
 
 def test_set_up_says_what_it_lacks_before_it_installs_anything():
     Path("bin").mkdir()  # A system without apt or conda.
-    for program in ("bash", "dirname", "env", "grep", "id", "sed", "uname"):
+    for program in ("bash", "dirname", "env", "getconf", "sed", "sort", "uname"):
         Path("bin", program).symlink_to(shutil.which(program))
     folders = {"PATH": "bin", "SPDRF_VENV": "venv", "SPDRF_BUILD": "build"}
     bare = {name: str(Path(folder).absolute()) for name, folder in folders.items()}
@@ -60,5 +61,11 @@ def test_set_up_says_what_it_lacks_before_it_installs_anything():
     assert "SPDRF_TOOLCHAIN=conda" in refusal(SPDRF_TOOLCHAIN="apt")
     assert "apt or conda" in refusal(SPDRF_TOOLCHAIN="yum")
     assert not Path("venv").exists()
+    Path("venv").mkdir()
+    Path("venv/created.stamp").touch()  # An earlier try with apt.
+    assert "Remove" in refusal() and "SPDRF_TOOLCHAIN=conda" in refusal()
     Path("venv/conda/conda-meta").mkdir(parents=True)
     assert "was made with conda" in refusal(SPDRF_TOOLCHAIN="apt")
+    Path("venv/conda/bin").mkdir()
+    Path("venv/conda/bin/python").symlink_to(Path(sys.executable).resolve())
+    assert f"has Python 3.{sys.version_info.minor}." in refusal(SPDRF_PYTHON="3.1")

@@ -27,6 +27,8 @@ from spdrf.stats.scores import Scores, Target
 from spdrf.stats.selection import Selection
 from spdrf.stats.splits import Fold
 
+TEST_FILES = "test.h5", "test.prototxt"
+
 
 @dataclass(frozen=True)
 class PaceFolder:
@@ -77,7 +79,7 @@ class PaceFolder:
 
     def write_test_net(self, fold: Fold, scorer: Scorer, source: Path, models: list[Path]) -> None:
         """For Caffe's own tool. Its first line is the command."""
-        tested, path = self.path.absolute() / "test.h5", self.path.absolute() / "test.prototxt"
+        tested, path = (self.path.absolute() / name for name in TEST_FILES)
         with replacing(tested) as scratch, hdf5.writing(scratch) as (file, _):
             file["weight"], file["label"] = fold.test.astype(np.uint8), fold.labels
         net, iterations = scorer.error_net(source, tested, int(fold.test.sum()))
@@ -111,6 +113,10 @@ class PaceFolder:
                 file.attrs["model_crc"] = checksum(self.model)
         for snapshot in snapshots(self.path):
             snapshot.unlink()
+
+    def remove_model(self) -> None:
+        for path in (self.model, *(self.path / name for name in TEST_FILES)):
+            path.unlink(missing_ok=True)
 
     def reopen(self) -> None:
         self.scores_file.unlink(missing_ok=True)

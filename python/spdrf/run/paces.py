@@ -171,7 +171,7 @@ class PaceLoop:
             best = min(finished, key=lambda pace: pace.folder.row()["validation_mae"])
         for pace in done:
             if pace.number and pace is not latest and pace is not best:
-                pace.folder.model.unlink(missing_ok=True)
+                pace.folder.remove_model()
 
 
 def is_kept(schedule: Schedule, pace: Pace) -> bool:

@@ -92,6 +92,8 @@ def test_a_recipes_own_method_stops_on_validation(recipe, faces):
     assert np.array_equal(
         Model("run", "own").score(faces.file).age, RUN.pace("own", 0, best["pace"]).scores().age
     )
+    tested, kept = (Path("run/own").rglob(name) for name in ("test.prototxt", "*.caffemodel"))
+    assert {x.parent for x in tested} == {x.parent for x in kept}
 
 
 def test_methods_can_be_added_to_a_run_but_not_changed(recipe, faces):
