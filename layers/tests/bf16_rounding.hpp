@@ -54,7 +54,7 @@ class Bf16Rounding {
             Is(layer, "Pooling")) &&
            Top(layer)->channels() % 16 == 0;
   }
-  bool UsesWinograd(int layer) const {
+  bool SuitsWinograd(int layer) const {
     const ConvolutionParameter& conv = Param(layer).convolution_param();
     return !on_gpu_ && Is(layer, "Convolution") && conv.kernel_size(0) == 3 && conv.pad_size() &&
            !conv.stride_size() && Bottom(layer)->channels() % 16 == 0;
@@ -66,7 +66,12 @@ class Bf16Rounding {
     const PoolingParameter& pool = Param(next).pooling_param();
     const bool even = Top(layer)->height() % 2 == 0 && Top(layer)->width() % 2 == 0;
     const bool max = pool.pool() == PoolingParameter::MAX;
-    return pool.kernel_size() == 2 && (on_gpu_ ? max : UsesWinograd(layer) && (max || even));
+    return pool.kernel_size() == 2 && (on_gpu_ ? max : SuitsWinograd(layer) && (max || even));
+  }
+  bool UsesWinograd(int layer) const {
+    if (!SuitsWinograd(layer)) return false;
+    const int height = Top(layer)->height(), width = Top(layer)->width();
+    return Pools(layer) || 16 * ((height + 3) / 4) * ((width + 3) / 4) <= 1.5 * height * width;
   }
   bool HandsOnUnrounded(int layer) const {
     if (Is(layer, "Convolution")) return !on_gpu_ && Pools(layer);

@@ -50,7 +50,12 @@ class CpuKernels : public Kernels {
     return channels % kChannelStep == 0 ? &blender_ : nullptr;
   }
   std::unique_ptr<Convolver> MakeConvolver(const BlockShape& shape) const override {
-    if (WinogradConvolver::Covers(shape)) return std::make_unique<WinogradConvolver>(shape, type_);
+    // Winograd's tiles overhang a small image, and its products are floats, at half bf16's speed.
+    const double overhang = 16.0 * TileCount(shape.convolved) / shape.convolved.pixels();
+    const bool loses = type_.is_bf16() && !shape.pool && overhang > 1.5;
+    if (WinogradConvolver::Covers(shape) && !loses) {
+      return std::make_unique<WinogradConvolver>(shape, type_);
+    }
     return DirectConvolver::Covers(shape) ? std::make_unique<DirectConvolver>(shape, type_)
                                           : nullptr;
   }

@@ -23,7 +23,7 @@ from spdrf.net.trunk import FrozenTrunk
 from spdrf.net.views import View
 
 # Raise this with any change to how rows are computed.
-VERSION = 2
+VERSION = 3
 TRUNK_BATCH = 16  # More would take memory, and be no faster.
 
 
