@@ -25,14 +25,20 @@ struct FillGaussians {
   }
 };
 
+// What ViewLeaves last read from `blob` into `scratch`.
+template <typename Device, typename Dtype>
+Leaves<Dtype> LeavesIn(const Blob<Dtype>* scratch, const Blob<Dtype>* blob) {
+  return {blob->shape(1), blob->shape(2),
+          reinterpret_cast<const Gaussian<Dtype>*>(Device::Read(scratch))};
+}
+
 // Reads a 2 x T x L blob of means and variances into `scratch`.
 template <typename Device, typename Dtype>
 Leaves<Dtype> ViewLeaves(const Blob<Dtype>* blob, Blob<Dtype>* scratch) {
   const int count = blob->count(1);
   if (scratch->count() != 3 * count) scratch->Reshape({count, 3});
   Device::ForEach(1, FillGaussians<Dtype>{count, Device::Read(blob), Device::Write(scratch)});
-  return {blob->shape(1), blob->shape(2),
-          reinterpret_cast<const Gaussian<Dtype>*>(Device::Read(scratch))};
+  return LeavesIn<Device>(scratch, blob);
 }
 
 // Checks the bottoms that the layers after ForestRouting begin with: its two tops, then

@@ -13,6 +13,7 @@ void ForestPredictionLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top
   const int samples = bottom[0]->shape(0);
   posterior_.ReshapeLike(*bottom[0]);
   by_tree_.Reshape({samples, bottom[0]->shape(1)});
+  kept_.Reshape({samples, int(sizeof(Predicted<Dtype>) / sizeof(Dtype))});
   for (Blob<Dtype>* blob : top) blob->Reshape({samples});
 }
 
@@ -24,11 +25,11 @@ void ForestPredictionLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs&
 template <typename Dtype>
 void ForestPredictionLayer<Dtype>::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
                                                 const Blobs& bottom) {
-  REQUIRE(!down[0]) << "ForestPrediction has no gradient, so no loss can be put on its tops";
+  if (down[0]) BackwardOn<Cpu>(top, bottom);
 }
 
 #ifdef CPU_ONLY
-STUB_GPU_FORWARD(ForestPredictionLayer, Forward);
+STUB_GPU(ForestPredictionLayer);
 #endif
 
 INSTANTIATE_CLASS(ForestPredictionLayer);

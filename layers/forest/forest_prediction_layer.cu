@@ -8,6 +8,12 @@ void ForestPredictionLayer<Dtype>::Forward_gpu(const Blobs& bottom, const Blobs&
   ForwardOn<Gpu>(bottom, top);
 }
 
-INSTANTIATE_LAYER_GPU_FORWARD(ForestPredictionLayer);
+template <typename Dtype>
+void ForestPredictionLayer<Dtype>::Backward_gpu(const Blobs& top, const std::vector<bool>& down,
+                                                const Blobs& bottom) {
+  if (down[0]) BackwardOn<Gpu>(top, bottom);
+}
+
+INSTANTIATE_LAYER_GPU_FUNCS(ForestPredictionLayer);
 
 }  // namespace caffe

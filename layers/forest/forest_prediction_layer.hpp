@@ -8,12 +8,19 @@
 //   top[2]     N          entropy         (1/T) sum P (ln(2 pi var) + 1) / 2
 //   top[3]     N          log-likelihood  ln (1/T) sum P N(y; mu, var)
 //
-// Tops after the first are optional. The layer has no gradient.
+// Tops after the first are optional. Each has a gradient by ln P, so a loss can be put on any. None
+// reaches the leaves, which only CappedLikelihoodLoss moves.
 #pragma once
 
 #include "forest/forest_blobs.hpp"
 
 namespace caffe {
+
+// What the backward pass needs of a sample. A later layer may overwrite the tops.
+template <typename Dtype>
+struct Predicted {
+  Dtype mean, estimate, log_likelihood;
+};
 
 template <typename Dtype>
 struct PredictSample {
@@ -23,6 +30,7 @@ struct PredictSample {
   const Dtype* label;      // N, or null
   Dtype* posterior;        // N x T x L, scratch
   Dtype* by_tree;          // N x T, scratch
+  Predicted<Dtype>* kept;  // N
   Dtype* outputs[4];       // N each, or null: the tops
 
   template <typename Team>
@@ -47,8 +55,51 @@ struct PredictSample {
         estimate, team.Sum(variance), team.Sum(entropy),
         label ? forest.LogLikelihood(team, reach, label[i], scratch, by_tree + i * forest.trees)
               : 0};
+    if (!team.leads()) return;
+    kept[i] = {mean, estimate, results[3]};
     for (int top = 0; top < 4; ++top) {
-      if (outputs[top] && team.leads()) outputs[top][i] = results[top];
+      if (outputs[top]) outputs[top][i] = results[top];
+    }
+  }
+};
+
+template <typename Dtype>
+struct PredictionGradient {
+  Leaves<Dtype> forest;
+  bool of_quantile;
+  const Dtype* log_reach;        // N x T x L
+  const Dtype* label;            // N, or null
+  const Predicted<Dtype>* kept;  // N
+  Dtype* reach_diff;             // N x T x L
+  const Dtype* top_diffs[4];     // N each, or null
+
+  template <typename Team>
+  HOST_DEVICE void operator()(Team team, int i) const {
+    const Dtype* reach = log_reach + i * forest.count();
+    const Predicted<Dtype> own = kept[i];
+    Dtype diffs[4], density = 0;
+    for (int top = 0; top < 4; ++top) diffs[top] = top_diffs[top] ? top_diffs[top][i] : 0;
+    if (of_quantile) {
+      for (int leaf : team.Share(forest.count())) {
+        density += Exp(reach[leaf] + forest.gaussians[leaf].LogDensity(own.estimate));
+      }
+      density = team.Sum(density) / forest.trees;
+    }
+    for (int leaf : team.Share(forest.count())) {
+      const Gaussian<Dtype> gaussian = forest.gaussians[leaf];
+      const Dtype offset = gaussian.mean - own.mean;
+      // A quantile moves so that the share below it stays. Between far leaves it has no slope.
+      const Dtype estimate = !of_quantile  ? gaussian.mean
+                             : density > 0 ? -gaussian.Below(own.estimate) / density
+                                           : 0;
+      // The mean's move leaves the variance as it is, to first order.
+      Dtype slope = Exp(reach[leaf]) *
+                    (diffs[0] * estimate + diffs[1] * (gaussian.variance() + offset * offset) +
+                     diffs[2] * (Dtype(0.5) - gaussian.log_normaliser));
+      if (diffs[3] != 0) {
+        slope += diffs[3] * Exp(reach[leaf] + gaussian.LogDensity(label[i]) - own.log_likelihood);
+      }
+      reach_diff[i * forest.count() + leaf] = slope / forest.trees;
     }
   }
 };
@@ -64,12 +115,13 @@ class ForestPredictionLayer : public Layer<Dtype> {
   int MaxBottomBlobs() const override { return 3; }
   int MinTopBlobs() const override { return 1; }
   int MaxTopBlobs() const override { return 4; }
-  bool AllowForceBackward(int) const override { return false; }
+  bool AllowForceBackward(int bottom) const override { return bottom == 0; }
 
  protected:
   void Forward_cpu(const Blobs& bottom, const Blobs& top) override;
   void Forward_gpu(const Blobs& bottom, const Blobs& top) override;
   void Backward_cpu(const Blobs& top, const std::vector<bool>& down, const Blobs& bottom) override;
+  void Backward_gpu(const Blobs& top, const std::vector<bool>& down, const Blobs& bottom) override;
 
  private:
   template <typename Device>
@@ -80,12 +132,27 @@ class ForestPredictionLayer : public Layer<Dtype> {
                               top.size() > 3 ? Device::Read(bottom[2]) : nullptr,
                               Device::Write(&posterior_),
                               Device::Write(&by_tree_),
+                              reinterpret_cast<Predicted<Dtype>*>(Device::Write(&kept_)),
                               {}};
     for (int i = 0; i < top.size(); ++i) task.outputs[i] = Device::Write(top[i]);
     Device::ForEach(bottom[0]->shape(0), task);
   }
 
-  Blob<Dtype> gaussians_, posterior_, by_tree_;
+  // With the leaves as they were in the forward pass, since the loss may have moved them.
+  template <typename Device>
+  void BackwardOn(const Blobs& top, const Blobs& bottom) {
+    PredictionGradient<Dtype> task{LeavesIn<Device>(&gaussians_, bottom[1]),
+                                   this->layer_param_.forest_prediction_param().has_quantile(),
+                                   Device::Read(bottom[0]),
+                                   top.size() > 3 ? Device::Read(bottom[2]) : nullptr,
+                                   reinterpret_cast<const Predicted<Dtype>*>(Device::Read(&kept_)),
+                                   Device::WriteDiff(bottom[0]),
+                                   {}};
+    for (int i = 0; i < top.size(); ++i) task.top_diffs[i] = Device::ReadDiff(top[i]);
+    Device::ForEach(bottom[0]->shape(0), task);
+  }
+
+  Blob<Dtype> gaussians_, posterior_, by_tree_, kept_;
 };
 
 }  // namespace caffe

@@ -1,3 +1,4 @@
+#include "caffe/test/test_gradient_check_util.hpp"
 #include "forest/forest_prediction_layer.hpp"
 #include "tests/forest_net.hpp"
 
@@ -52,6 +53,40 @@ TYPED_TEST(ForestPredictionTest, AQuantileHasItsShareBelowIt) {
       EXPECT_NEAR(below, share, 1e-5);
     }
   }
+}
+
+TYPED_TEST(ForestPredictionTest, GradientOfEveryTop) {
+  using Dtype = typename TypeParam::Dtype;
+  for (const string settings : {"", "forest_prediction_param { quantile: 0.4 }"}) {
+    ForestNet<Dtype> net({2, 3, 2, 3}, "");
+    FillUniform(-1, 1, net.blob("features"));
+    FillUniform(1, 3, net.leaves());
+    FillUniform(1, 3, net.blob("label"));
+    net.Forward();
+    ForestPredictionLayer<Dtype> layer(Parse<LayerParameter>(settings));
+    Blob<Dtype> first, variance, entropy, log_likelihood;
+    GradientChecker<Dtype>(1e-2, 1e-3)
+        .CheckGradientExhaustive(&layer, {net.blob("routing"), net.leaves(), net.blob("label")},
+                                 {&first, &variance, &entropy, &log_likelihood}, 0);
+  }
+}
+
+TYPED_TEST(ForestPredictionTest, GradientIsOfTheLeavesBeforeTheirUpdate) {
+  std::vector<double> found[2];
+  for (const int batches : {0, 1}) {
+    Caffe::set_random_seed(3);
+    ForestNet<typename TypeParam::Dtype> net({40, 7, 2, 4},
+                                             "leaf_update_batches: " + std::to_string(batches));
+    const std::vector<double> before = Values(*net.leaves());
+    net.Forward();
+    EXPECT_EQ(Values(*net.leaves()) != before, batches == 1);
+    net.blob("loss")->mutable_cpu_diff()[0] = 0;
+    for (const char* top : {"mean", "variance"}) net.blob(top)->mutable_cpu_diff()[5] = 1;
+    net.Backward();
+    found[batches] = Diffs(*net.blob("features"));
+  }
+  EXPECT_NE(found[0][5 * 7], 0);
+  EXPECT_EQ(found[0], found[1]);
 }
 
 TYPED_TEST(ForestPredictionTest, VarianceSurvivesLargeLabels) {
