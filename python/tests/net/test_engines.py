@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import caffe
@@ -75,9 +76,13 @@ def test_vgg16_step(setup):
         assert relative_error(steps[name], expected_steps[name]) < 2 * tolerance**0.5, name
 
 
-def in_bf16(values):
+def without_bits(values, lost):
+    """Rounded to the nearest, and at a tie to the even."""
     bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+    return ((bits + (1 << lost - 1) - 1 + (bits >> lost & 1)) >> lost << lost).view(np.float32)
+
+
+in_bf16, in_tf32 = partial(without_bits, lost=16), partial(without_bits, lost=13)
 
 
 @pytest.mark.parametrize("setup", ["cpu-bf16", "gpu-bf16"], indirect=True)
@@ -234,7 +239,7 @@ def test_fused_residual_nets_agree_on_real_weights(data, setup, source):
             backbone_param {{ architecture: "{source[8:].partition(".")[0]}" }} }}"""
     definition = backbones.expanded(text_format.Parse(text, proto.NetParameter()))
 
-    def features(on, rounded=False):
+    def features(on, rounded=None):
         on.activate()
         own = deepcopy(definition)
         on.configure(own)
@@ -242,15 +247,17 @@ def test_fused_residual_nets_agree_on_real_weights(data, setup, source):
         backend.set_parameters(net, pretrained.parameters)
         net.blobs["in"].data[...] = values.transpose(2, 0, 1)
         for layer in nets.layers_of(own, "Convolution") if rounded else []:
-            net.params[layer.name][0].data[...] = in_bf16(net.params[layer.name][0].data)
+            net.params[layer.name][0].data[...] = rounded(net.params[layer.name][0].data)
         for name, tops in net.top_names.items() if rounded else []:
             net.forward(start=name, end=name)
-            net.blobs[tops[0]].data[...] = in_bf16(net.blobs[tops[0]].data)
+            net.blobs[tops[0]].data[...] = rounded(net.blobs[tops[0]].data)
         return (net.blobs["out"].data if rounded else net.forward()["out"]).mean((2, 3))
 
     exact = features(REFERENCE)
-    if hardware.precision == "bf16":  # Over fifty layers, no two orders of rounding agree.
-        tolerance = 1.5 * relative_error(features(REFERENCE, rounded=True), exact)
+    # Over fifty layers, no two orders of rounding agree.
+    if hardware.precision == "bf16" or hardware == SETUPS["gpu-tf32"][0]:
+        rounded = in_bf16 if hardware.precision == "bf16" else in_tf32
+        tolerance = 1.5 * relative_error(features(REFERENCE, rounded), exact)
     assert relative_error(features(hardware), exact) < tolerance < 0.1
 
 
