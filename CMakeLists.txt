@@ -10,12 +10,13 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 option(SPDRF_CUDA "Build for the GPU too (tools/setup.sh turns this on where it finds nvcc 13)" OFF)
 
 include(layers/caffe_source.cmake)
+include(layers/boost_python.cmake)
 
 # Or the libraries of any conda environment on PATH would be taken for the toolchain's.
 set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-find_package(Boost CONFIG REQUIRED COMPONENTS thread filesystem
-             python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})
+find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+set(python_component python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})
+find_package(Boost CONFIG REQUIRED COMPONENTS thread filesystem OPTIONAL_COMPONENTS ${python_component})
 # Since version 22 protobuf needs Abseil, which only its own package file knows.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
@@ -116,17 +117,16 @@ function(add_pycaffe target folder)
   target_link_libraries(${target} PRIVATE caffe)
 endfunction()
 add_pycaffe(pycaffe python)
-target_link_libraries(pycaffe PRIVATE Python::Module
-                      Boost::python${Python_VERSION_MAJOR}${Python_VERSION_MINOR})
+if(TARGET Boost::${python_component})
+  target_link_libraries(pycaffe PRIVATE Python::Module Boost::${python_component})
+else()
+  add_boost_python(boost_python "${Python_INCLUDE_DIRS}")
+  target_link_libraries(pycaffe PRIVATE Python::Module boost_python)
+endif()
 
-# tools/gpu_bundle.sh builds pycaffe for a second Python, for which Debian has no Boost.Python.
+# tools/gpu_bundle.sh builds pycaffe for a second Python.
 if(BUNDLE_PYTHON_INCLUDE)
-  file(GLOB_RECURSE boost_python ${BUNDLE_BOOST_PYTHON}/*.cpp)
-  list(FILTER boost_python EXCLUDE REGEX /numpy/)
-  add_library(bundle_boost_python OBJECT EXCLUDE_FROM_ALL ${boost_python})
-  target_compile_options(bundle_boost_python PRIVATE -O1 -w)
-  target_compile_definitions(bundle_boost_python PUBLIC BOOST_PYTHON_STATIC_LIB)
-  target_include_directories(bundle_boost_python PUBLIC ${BUNDLE_PYTHON_INCLUDE})
+  add_boost_python(bundle_boost_python ${BUNDLE_PYTHON_INCLUDE})
   add_pycaffe(bundle_pycaffe bundle-python EXCLUDE_FROM_ALL)
   target_link_libraries(bundle_pycaffe PRIVATE bundle_boost_python)
 endif()

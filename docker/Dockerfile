@@ -1,13 +1,9 @@
 #   docker build -t spdrf-caffe -f docker/Dockerfile .
 #   docker build -t spdrf-caffe:cuda -f docker/Dockerfile --build-arg SPDRF_CUDA=ON .
 # CUDA is an argument and not a stage, since Docker's legacy builder builds every stage.
-ARG BASE=debian:12-slim
+ARG BASE=python:3.14-slim-bookworm
 
 FROM ${BASE} AS python
-RUN apt-get update -qq \
- && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-    ca-certificates python3-venv >/dev/null \
- && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 ENV PIP_NO_CACHE_DIR=1
 
 

@@ -4,7 +4,7 @@
 set -euo pipefail
 target=$1 pip=$1/bin/pip libraries=()
 [[ $SPDRF_CUDA == ON || $SPDRF_CUDA == OFF ]] || { echo "SPDRF_CUDA must be ON or OFF" >&2; exit 2; }
-python3 -m venv "$target"
+"python$(<.python-version)" -m venv "$target"
 "$pip" install --quiet 'pip>=25.1'
 if [[ $SPDRF_CUDA == ON ]]; then
   "$pip" install --quiet --group nvcc --target build/nvcc

@@ -9,7 +9,7 @@ if [[ ${1:-} == cpu || ${1:-} == gpu ]]; then table=$1 && shift; fi
 peer=${SPDRF_PEER:-$build/peer}
 if ! "$peer/bin/python" -c 'import importlib.metadata as m; m.version("torch"), m.version("openvino")' 2>/dev/null; then
   echo "benchmark: installing the peers into $peer" >&2
-  python3 -m venv "$peer"
-  "$peer/bin/pip" install --quiet numpy onnx onnxruntime openvino torch==2.13.0
+  "$venv/bin/python" -m venv "$peer"
+  "$peer/bin/pip" install --quiet numpy onnx onnxruntime openvino torch
 fi
 exec "$venv/bin/python" "$root/tools/benchmark/${table}_table.py" --peer-python "$peer/bin/python" "$@"

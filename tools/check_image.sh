@@ -2,7 +2,7 @@
 # Builds the image from the last commit, and tries it as users run it. Run as root, on Debian.
 #   check_image.sh [cpu] [cuda]     both by default
 # It uses Docker if that is running, and otherwise Podman. The base is SPDRF_BASE_IMAGE or, so that
-# no registry is needed, a bare Debian 12 made here.
+# no registry is needed, a bare Debian 12 made here, with this machine's Python.
 set -euo pipefail
 source "$(dirname "$0")/paths.sh"
 source "$root/tools/clean_room.sh"
@@ -16,6 +16,7 @@ cd "$scratch/checkout"
 base=${SPDRF_BASE_IMAGE:-spdrf-base}
 if [[ -z ${SPDRF_BASE_IMAGE:-} ]] && ! docker image inspect "$base" &>/dev/null; then
   bare_debian bookworm "$scratch/base"
+  add_python "$scratch/base"
   tar -C "$scratch/base" -c . | docker import --change "ENV PIP_CERT=$certificates" \
     --change "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" - "$base"
 fi

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the README's two commands on the last commit, in a bare Debian. Run as root, on Debian.
 #   check_setup.sh conda [RELEASE]     as an ordinary user, who has only this machine's micromamba
-#   check_setup.sh apt [RELEASE]       as root
-# RELEASE is bookworm for conda and trixie for apt. SPDRF_PYTHON and SPDRF_TEST_DATA are passed on.
+#   check_setup.sh apt [RELEASE]       as root, with this machine's Python
+# RELEASE is bookworm for conda and trixie for apt. SPDRF_TEST_DATA is passed on.
 set -euo pipefail
 source "$(dirname "$0")/paths.sh"
 case ${1:-} in
@@ -14,6 +14,7 @@ esac
 source "$root/tools/clean_room.sh"
 system=$scratch/system home=/home/researcher
 bare_debian "$release" "$system"
+[[ $1 == conda ]] || add_python "$system"
 cp /etc/hosts /etc/resolv.conf "$system/etc"
 chroot "$system" useradd --uid 1000 --create-home researcher
 check_out "$system$home/spdrf-caffe"
@@ -23,7 +24,7 @@ chown -R "$user:$user" "$system$home"
 inside() {
   local variables=("HOME=$home" "PATH=$home/bin:/usr/sbin:/usr/bin:/sbin:/bin" LANG=C.UTF-8
     {SSL_CERT_FILE,PIP_CERT,GIT_SSL_CAINFO}"=$certificates" ${SPDRF_TEST_DATA:+SPDRF_TEST_DATA=/data})
-  mapfile -t -O ${#variables[@]} variables < <(env | grep -iE '^(SPDRF_PYTHON|HF_HUB_\w+|\w+_proxy)=')
+  mapfile -t -O ${#variables[@]} variables < <(env | grep -iE '^(HF_HUB_\w+|\w+_proxy)=')
   # The mounts end with their namespace.
   # shellcheck disable=SC2016
   unshare --mount --pid --fork bash -ec '

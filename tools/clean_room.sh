@@ -23,5 +23,17 @@ bare_debian() {
   cp /etc/ssl/certs/ca-certificates.crt "$2$certificates"
 }
 
+# Gives a bare Debian the Python that this machine has, which must be one that can be moved.
+#   add_python FOLDER
+add_python() {
+  local name prefix
+  name=python$(<"$root/.python-version")
+  prefix=$("$name" -c 'import sys; print(sys.base_prefix)')
+  [[ $prefix != /usr ]] || { echo "$name must have a folder of its own, as pyenv's has" >&2; exit 1; }
+  mkdir -p "$1$prefix"
+  cp -a "$prefix/." "$1$prefix"
+  ln -s "$prefix/bin/$name" "$1/usr/bin"
+}
+
 # The last commit, as git checks it out on Windows.
 check_out() { git clone -q --no-local -c core.autocrlf=true -c core.symlinks=false "$root" "$1"; }

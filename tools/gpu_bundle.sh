@@ -17,21 +17,7 @@ include=$(PYENV_VERSION=3.12 "${SPDRF_BUNDLE_PYTHON:-python3.12}" -c \
 }
 SPDRF_CUDA=ON SPDRF_TOOLCHAIN=apt tools/setup.sh
 
-# Debian builds Boost.Python for its own Python only. This source matches Debian 12's headers.
-boost=$build/boost-python
-if [[ ! -d $boost/src ]]; then
-  tools/fetch_source.sh boost1.74 bookworm \
-    192f5df504d282cb81288f88232d8af45b64a9ab531e1c7cf8ae955f16f6bb28 "$build/downloads/boost.tar.xz"
-  mkdir -p "$boost"
-  tar -xf "$build/downloads/boost.tar.xz" -C "$boost" --strip-components=3 --wildcards '*/libs/python/src'
-  # Python 3.10 dropped _Py_fopen, and 3.11 the assignment to Py_TYPE and Py_SIZE.
-  sed -i -E 's/_Py_fopen/fopen/; s/Py_TYPE(\([^()]+\)) =/((PyObject*)\1)->ob_type =/
-    s/Py_SIZE(\([^()]+\)) =/((PyVarObject*)\1)->ob_size =/' \
-    "$boost"/src/*.cpp "$boost"/src/object/*.cpp
-  # Python 3.11 refuses the garbage collector's flag on a type with nothing to traverse.
-  sed -i '/| Py_TPFLAGS_HAVE_GC/d' "$boost/src/object/enum.cpp"
-fi
-cmake -B "$build" -DBUNDLE_PYTHON_INCLUDE="$include" -DBUNDLE_BOOST_PYTHON="$boost/src" >/dev/null
+cmake -B "$build" -DBUNDLE_PYTHON_INCLUDE="$include" >/dev/null
 cmake --build "$build" --parallel "$(nproc)" --target bundle_pycaffe layer_tests
 
 scratch=$(mktemp -d)

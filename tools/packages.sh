@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # What each toolchain installs. toolchain.sh adds conda's Python, and pyproject.toml has its packages.
 apt_packages=(
-  ca-certificates cmake g++ git graphviz ninja-build patch python3-dev python3-venv
-  libboost-filesystem-dev libboost-python-dev libboost-thread-dev libgflags-dev libgoogle-glog-dev
+  ca-certificates cmake g++ git graphviz ninja-build patch
+  libboost-filesystem-dev libboost-thread-dev libgflags-dev libgoogle-glog-dev
   libgtest-dev libhdf5-dev liblmdb-dev libopenblas-openmp-dev libprotobuf-dev protobuf-compiler
 )
 conda_packages=(

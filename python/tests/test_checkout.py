@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -66,6 +65,5 @@ def test_set_up_says_what_it_lacks_before_it_installs_anything():
     assert "Remove" in refusal() and "SPDRF_TOOLCHAIN=conda" in refusal()
     Path("venv/conda/conda-meta").mkdir(parents=True)
     assert "was made with conda" in refusal(SPDRF_TOOLCHAIN="apt")
-    Path("venv/conda/bin").mkdir()
-    Path("venv/conda/bin/python").symlink_to(Path(sys.executable).resolve())
-    assert f"has Python 3.{sys.version_info.minor}." in refusal(SPDRF_PYTHON="3.1")
+    Path("venv/pyvenv.cfg").write_text("version = 3.11.2\n")
+    assert "has Python 3.11, but this needs 3.14" in refusal()
