@@ -62,7 +62,8 @@ def select(folder: Path) -> None:
     pace = RunFolder(folder / "run").pace("drf", 0, 0)
     scores = pace.scores()
     log_epsilon = selection.log_epsilon_for_share(scores.log_likelihood, 0.02)
-    selection.select(scores.log_likelihood, 0.5, log_epsilon)
+    capped = selection.capped_by(scores.log_likelihood, log_epsilon)
+    selection.take_best(scores.log_likelihood, 0.5, capped)
     find_wrong_labels(pace.column("given_label").astype(np.float64), scores.age)
 
 

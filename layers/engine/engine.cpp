@@ -87,6 +87,12 @@ void RequireSupportedDevice(const NetParameter& net) {
 
 bool SetLeanNets(bool lean) { return std::exchange(lean_nets, lean); }
 
+std::string& TuningFolder() {
+  static const char* const given = std::getenv("SPDRF_CACHE");
+  static std::string folder = given ? given : "";
+  return folder;
+}
+
 template <>
 shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
   RequireSupportedDevice(net);

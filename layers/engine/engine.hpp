@@ -59,6 +59,9 @@ class Engine {
 // that it replaces.
 bool SetLeanNets(bool lean);
 
+// Where a GPU's choices of kernels are kept. It starts as $SPDRF_CACHE, and empty keeps none.
+std::string& TuningFolder();
+
 // Chooses by the net's `engine` and `precision`, and by Caffe's mode.
 template <typename Dtype>
 shared_ptr<Engine<Dtype>> MakeEngine(const NetParameter& net);

@@ -208,6 +208,7 @@ void AddSpdrfBindings() {
   bp::def("gpu_count", &GpuCount);
   bp::def("set_lean_nets", &SetLeanNets);
   bp::def("cpu_has_bf16", &CpuHasBf16);
+  bp::def("set_tuning_folder", +[](const string& path) { TuningFolder() = path; });
   bp::def("set_shards", &SetShards);
   bp::def("thread_count", +[] { return omp_get_max_threads(); });
   bp::def("set_thread_count", +[](int count) { omp_set_num_threads(count); });

@@ -1,6 +1,7 @@
 """`spdrf audit`: a data set's likely wrong labels, by the scores that sp-crossfit selects by."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from spdrf.data.sources import Reading
 from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
 from spdrf.run import launch
-from spdrf.run.jobs import Workers
+from spdrf.run.inputs import Inputs
 from spdrf.run.options import DEFAULT_RECIPE, Options
+from spdrf.run.planning import resolve
 from spdrf.run.run_folder import RunFolder
+from spdrf.run.workers import Workers
 from spdrf.stats.splits import FOLD, Fold, Mask
 from spdrf.stats.wrong_labels import MOST_WRONG, find_wrong_labels
 
@@ -50,9 +53,23 @@ def audit(
     hardware: Hardware | None = None,
     quiet: bool = False,
 ) -> Json:
-    """Write suspects.csv and suspects.html in `out`, and return what audit.json there holds.
+    """List the labels that are likely to be wrong, as `spdrf audit` does.
 
-    `label_noise` corrupts that share of the labels first, to show how many the audit finds.
+    Args:
+        data: A data set's folder or zip, a label file, or a faces.h5.
+        recipe: A recipe's name or folder. By default clip_frozen.
+        out: The folder for suspects.csv and suspects.html. A rerun goes on there.
+        images: The folder or zip to search for a label file's images.
+        columns: A label file's column for each role, as in {"age": "years"}.
+        skip_bad: Leave out the lines and images that cannot be used.
+        weights: Starting weights, as for `train`.
+        seed: Seeds the parts, the new layers and the order of samples.
+        label_noise: The share of the labels to corrupt first, to show how many the audit finds.
+        hardware: The device, engine and precision.
+        quiet: Whether to print nothing.
+
+    Returns:
+        What audit.json in `out` holds.
     """
     options = Options(
         str(data),
@@ -65,16 +82,16 @@ def audit(
         validation=0,
         hardware=hardware or Hardware(),
         reading=Reading.of(images, columns, skip_bad),
+        scores_only=True,
     )
     Outputs(Path(out), _is_an_audit(Path(out))).refuse_users(OUTPUTS)
-    with (
-        Progress(quiet) as progress,
-        launch.begun(options, Path(out), 0, progress, scores_only=True) as run,
-    ):
-        faces, fold = run.experiment.faces, run.experiment.fold(0)
+    with Progress(quiet) as progress, ExitStack() as held:
+        plan, here = resolve(options, Path(out), Inputs()), Workers()
+        held.enter_context(launch.opened(plan, progress))
+        faces, fold = plan.data.faces, plan.fold(0)
         outputs = Outputs(Path(out), _is_an_audit(Path(out)))
-        launch.carry_out([run], Workers(), progress)
-        predictions = run.schedule(METHOD, 0).paces[-1].folder.scores().age
+        launch.carry_out([plan], here, launch.prepare(plan, here, progress), progress)
+        predictions = plan.schedule(METHOD, 0).paces[-1].folder.scores().age
         wrong = find_wrong_labels(fold.labels, predictions)
         flagged = wrong.chance > FLAGGED_CHANCE
         order = np.lexsort((-np.abs(predictions - fold.labels), -wrong.chance))

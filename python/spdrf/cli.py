@@ -5,7 +5,6 @@ The long commands import their own modules, so that `predict` starts sooner.
 
 import itertools
 import math
-import os
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,11 +17,12 @@ from spdrf.base.files import refuse_to_replace, write_csv
 from spdrf.base.progress import Progress
 from spdrf.data import preparation
 from spdrf.data.framing import ALIGNMENTS
+from spdrf.data.intake import DEFAULT_SIDE
 from spdrf.data.inventory import take_inventory
 from spdrf.inference import prediction
 from spdrf.inference.drawing import draw
 from spdrf.inference.model import Model
-from spdrf.net import backend, timing
+from spdrf.net import timing
 from spdrf.net.backend import ENGINES, PRECISIONS, Hardware
 from spdrf.net.recipe import read_net
 from spdrf.stats.splits import PROTOCOLS
@@ -126,7 +126,7 @@ def main() -> None:
 @click.argument("source", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The faces.h5 to write.")
 @click.option("--align", type=click.Choice(ALIGNMENTS), default="auto", show_default=True)
-@click.option("--size", default=preparation.DEFAULT_SIDE, show_default=True, help="In pixels.")
+@click.option("--size", default=DEFAULT_SIDE, show_default=True, help="In pixels.")
 @source_options
 def prepare(**arguments: Any) -> None:
     """Cut the faces of SOURCE: a data set's folder or zip, a list of `path age`, or a CSV."""
@@ -324,7 +324,6 @@ def export(
 @click.argument("net", type=PATH)
 def expand(net: Path) -> None:
     """Print NET as Caffe gets it: in today's syntax, with any Backbone as stock layers."""
-    backend.log_to(os.devnull)
     click.echo(read_net(net), nl=False)
 
 

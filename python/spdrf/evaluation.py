@@ -1,7 +1,6 @@
 """`spdrf evaluate`: a trained model's error on any labelled faces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +10,24 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json, read_json, write_csv, write_json
 from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
-from spdrf.data import names
-from spdrf.data.faces import SKIPPED, Faces
+from spdrf.data.faces import Faces
 from spdrf.data.groups import groups_of, parse_by
 from spdrf.data.identities import Identities, Seen, describe_known
 from spdrf.data.people import person_keys
 from spdrf.data.sources import Reading
 from spdrf.inference.model import Model
-from spdrf.net import backend
+from spdrf.net import backend, methods
 from spdrf.net.backend import Hardware
-from spdrf.run import briefing, results
+from spdrf.run import briefing, concluding
 from spdrf.run.outcomes import Outcome
+from spdrf.run.results import (
+    PREDICTION_COLUMNS,
+    Data,
+    Evaluated,
+    MethodResults,
+    Results,
+    people_known,
+)
 from spdrf.stats.splits import TEST, Mask, linked_groups
 
 OUTPUTS = "predictions.csv", "results.json", "report.html", "table.csv", "table.tex"
@@ -43,9 +49,25 @@ def evaluate(
     report: bool = True,
     quiet: bool = False,
 ) -> Json:
-    """Write predictions.csv, results.json and report.html in `out`, and return the results.
+    """Test a trained model on any labelled faces, as `spdrf evaluate` does.
 
-    `model` is a run, an exported folder or a Model. The other arguments are the command's options.
+    Args:
+        model: A run, an exported folder or a Model.
+        data: A data set's folder or zip, a label file, or a faces.h5.
+        out: The folder for predictions.csv, results.json and report.html.
+        method: Which of the run's methods, as for Model.
+        fold: Which of its folds.
+        images: The folder or zip to search for a label file's images.
+        columns: A label file's column for each role, as in {"age": "years"}.
+        skip_bad: Leave out the lines and images that cannot be used.
+        skip_seen: Leave out the faces and people that the model trained on, and do not refuse.
+        by: The columns by whose groups to give the error.
+        hardware: The device, engine and precision.
+        report: Whether to write report.html.
+        quiet: Whether to print nothing.
+
+    Returns:
+        What results.json holds.
     """
     outputs, source = Outputs(Path(out)), Path(data)
     outputs.refuse_users(OUTPUTS)
@@ -67,20 +89,17 @@ def evaluate(
             "calibrated": bool(model.card.calibration),
             "folds": [{"fold": model.fold, "paces": []}],
         }
-        found = {"methods": {model.method.name: figures}} | _about(
-            model, faces, source, tested, bool(seen)
-        )
-        found["left_out_as_seen"] = left_out
+        own = MethodResults.of(model.method, figures, outcome, faces)
+        results = _results(model, own, _data(source, faces, tested, bool(seen)), faces, left_out)
         with outputs.writing("predictions.csv") as scratch:
-            rows = results.prediction_rows(faces, {model.method.name: outcome})
-            write_csv(scratch, results.PREDICTION_COLUMNS, rows)
+            write_csv(scratch, PREDICTION_COLUMNS, results.prediction_rows())
         with outputs.writing("results.json") as scratch:
-            write_json(scratch, found)
-        progress.say(results.describe_results(found, parse_by(by)))
+            write_json(scratch, results.to_json())
+        progress.say(concluding.describe(results, parse_by(by)))
         if report:
             reporting.report_own([outputs.folder], outputs.folder)
         progress.say(reporting.describe_written(outputs.folder, report, OUTPUTS[:2]))
-    return found
+    return results.to_json()
 
 
 def _refuse_another(out: Path, model: Model, source: Path) -> None:
@@ -130,29 +149,29 @@ def _describe(faces: Faces, source: Path, tested: Mask, left_out: int) -> str:
     return "Data: " + "; ".join(said)
 
 
-def _about(model: Model, faces: Faces, source: Path, tested: Mask, recorded: bool) -> Json:
+def _data(source: Path, faces: Faces, tested: Mask, recorded: bool) -> Data:
     """`recorded` is whether the model says what it trained on."""
-    people = results.people_known([faces.subjects[row] for row in np.flatnonzero(tested)])
-    checked = people == "known" and recorded
-    return {
-        "model": str(model.path),
-        "model_method": asdict(model.method),
-        "model_label_range": list(model.card.label_range),
-        "data": str(source),
-        "data_set": names.kind_of(faces.paths),
-        "faces": len(faces),
-        "skipped": faces.noted(SKIPPED),
-        "people": people if recorded else "unknown",
-        "seen_in_training": {"images": 0, "of": int(tested.sum())} if checked else None,
-        "device": model.hardware.device,
-        "precision": backend.precision_of(model.net),
-        "settings": {
-            "data": faces.digest,
-            "protocol": "evaluate",
-            "folds": 1,
-            "seed": None,
-            "label_noise": 0.0,
-            "labels_are_ages": model.card.labels_are_ages,
-        },
-        "versions": results.versions(),
+    subjects = [faces.subjects[row] for row in np.flatnonzero(tested)]
+    people = people_known(subjects) if recorded else "unknown"
+    seen = {"images": 0, "of": len(subjects)} if people == "known" else None
+    return Data.of(str(source), faces, people, seen)
+
+
+def _results(model: Model, own: MethodResults, data: Data, faces: Faces, left_out: int) -> Results:
+    card = model.card
+    origin = Evaluated(
+        str(model.path), methods.to_block(model.method), list(card.label_range), left_out
+    )
+    with backend.running(model.hardware):
+        precision = backend.precision_of(model.net)
+    settings = {
+        "data": faces.digest,
+        "protocol": "evaluate",
+        "folds": 1,
+        "seed": None,
+        "label_noise": 0.0,
+        "labels_are_ages": card.labels_are_ages,
     }
+    return Results(
+        {card.method.name: own}, data, origin, model.hardware.device, precision, settings
+    )

@@ -1,7 +1,6 @@
 """`spdrf train`: every method on every fold of a data set, then the results and the report."""
 
 import itertools
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,15 +15,15 @@ from spdrf.base.progress import Progress
 from spdrf.data import synthetic
 from spdrf.data.groups import parse_by
 from spdrf.data.sources import Reading
-from spdrf.net import backend
 from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes, find_recipe, load_recipe
-from spdrf.run import sweep
-from spdrf.run.jobs import Workers
-from spdrf.run.launch import Run, begun, carry_out
+from spdrf.run import concluding, launch, sweep
+from spdrf.run.inputs import Inputs
 from spdrf.run.options import DEFAULT_RECIPE, DEMO, Options
-from spdrf.run.results import describe_leaks, describe_results, write_results
+from spdrf.run.plan import Plan
+from spdrf.run.planning import resolve
 from spdrf.run.run_folder import RunFolder
+from spdrf.run.workers import Workers
 
 
 def train(
@@ -53,19 +52,48 @@ def train(
     report: bool = True,
     quiet: bool = False,
 ) -> Json:
-    """Train and test, or resume doing so, and return what results.json holds.
+    """Train and test, or go on doing so, as `spdrf train` does.
 
-    The arguments are the options of `spdrf train`. Several seeds make a run each, in
-    `out`/seed-N, and the result then has each one's under "seeds". A sweep's result has each
-    folder's under "runs". `jobs=None` chooses their number, as the command does.
+    Args:
+        data: A data set's folder or zip, a label file, or a faces.h5. None draws synthetic faces.
+        recipe: A recipe's name or folder. By default clip_frozen, or demo without `data`.
+        out: The run's folder. By default runs/RECIPE.
+        weights: A .caffemodel, a run, an exported folder or hf:REPO[@REVISION] to start from. By
+            default the recipe's.
+        methods: Their names. By default the recipe's.
+        protocol: "subject", "lopo", "random", "given" or "none". By default "given" if the data
+            has a split, and otherwise "subject".
+        folds: Their number, for "subject" and "random".
+        fold: The only fold to run, counted from 0.
+        test_data: A test set, in place of a protocol.
+        images: The folder or zip to search for a label file's images.
+        columns: A label file's column for each role, as in {"age": "years"}.
+        skip_bad: Leave out the lines and images that cannot be used.
+        validation: The share of the training people to withhold. By default the recipe's.
+        seed: One seed, or several for a run each in `out`/seed-N.
+        label_noise: The share of the training labels to replace with random ones.
+        set: Changes to the recipe, as in {"forest.trees": [2, 10]}. Each combination is a run.
+        by: The columns by whose groups to give the error.
+        hardware: The device, engine and precision.
+        jobs: How many folds or methods run at once. None chooses, as the command does.
+        gpus: Several GPUs to share the jobs.
+        scheduler: The address of a Dask cluster to run the jobs on.
+        report: Whether to write report.html.
+        quiet: Whether to print nothing.
+
+    Returns:
+        What results.json holds. With several seeds it is {"seeds": {SEED: results}}, and for a
+        sweep {"runs": {FOLDER: results}}.
+
+    Raises:
+        SpdrfError: For a mistake in the input. Finished work is kept.
     """
     if isinstance(methods, str):
         methods = [name.strip() for name in methods.split(",")]
     if label_noise is None:
         label_noise = synthetic.MISLABELLED_SHARE if data is None else 0.0
     hardware = hardware or Hardware()
-    workers = Workers.of(jobs, scheduler, gpus)
-    hardware = replace(hardware, gpu=gpus[0]) if gpus else hardware
+    workers = Workers.of(jobs, scheduler, gpus or ([] if hardware.gpu is None else [hardware.gpu]))
     options = Options(
         data=None if data is None else str(data),
         recipe=str(recipe or (DEMO if data is None else DEFAULT_RECIPE)),
@@ -76,10 +104,10 @@ def train(
         folds=folds,
         label_noise=label_noise,
         validation=validation,
-        hardware=replace(hardware, gpu=None) if scheduler else hardware,
-        workers_gpu=hardware.gpu if scheduler else None,
+        hardware=replace(hardware, gpu=workers.own_gpu),
         reading=Reading.of(images, columns, skip_bad),
         by=parse_by(by),
+        fold=fold,
     )
     seeds, points = list(dict.fromkeys(np.ravel(seed).tolist())), sweep.combinations(set)
     if len(points) > 1:
@@ -92,26 +120,31 @@ def train(
         raise SpdrfError("give one seed, or several and an --out")
     wanted = {}
     for point, each in itertools.product(points, seeds):
-        names = sweep.folder_name(point) * is_sweep, f"seed-{each}" * (len(seeds) > 1)
-        wanted[Path(*names)] = replace(options, changes=point, seed=each)
-    if out and (is_sweep or len(wanted) > 1):
-        _check_several(Path(out), list(wanted), options.recipe, points)
+        place = Path(sweep.folder_name(point) if is_sweep else "")
+        place = place / f"seed-{each}" if len(seeds) > 1 else place
+        wanted[place] = replace(options, changes=point, seed=each)
+    family = Path(out) if out and (is_sweep or len(wanted) > 1) else None
+    if family:
+        _check_several(family, list(wanted), options.recipe, points)
 
     with Progress(quiet) as progress, ExitStack() as held:
-        runs: list[Run] = []
+        plans: list[Plan] = []
+        inputs, seconds = Inputs(), 0.0
         for place, own in wanted.items():
-            folder, first = Path(out, place) if out else None, runs[0] if runs else None
-            runs.append(held.enter_context(begun(own, folder, fold, progress, sibling=first)))
-        carry_out(runs, workers, progress)
-        if is_sweep and out:
-            results = _conclude_sweep(runs, Path(out), report, progress)
+            plan = resolve(own, Path(out, place) if out else None, inputs)
+            held.enter_context(launch.opened(plan, progress, family))
+            seconds += launch.prepare(plan, workers, progress, aloud=not plans)
+            plans.append(plan)
+        launch.carry_out(plans, workers, seconds, progress)
+        if family and is_sweep:
+            results = _conclude_sweep(plans, family, report, progress)
             return {"runs": dict(zip(map(str, wanted), results, strict=True))}
-        results = [_conclude(run, report, len(runs) > 1, progress) for run in runs]
-        if len(runs) == 1:
+        results = [_conclude(plan, report, bool(family), progress) for plan in plans]
+        if not family:
             return results[0]
-        if report and out:
-            reporting.report_own([run.folder.path for run in runs], Path(out))
-            progress.say(reporting.describe_written(Path(out), report))
+        if report:
+            reporting.report_own([plan.folder.path for plan in plans], family)
+            progress.say(reporting.describe_written(family, report))
         return {"seeds": dict(zip(seeds, results, strict=True))}
 
 
@@ -123,31 +156,31 @@ def _check_several(out: Path, places: list[Path], recipe: str, points: list[Chan
             raise SpdrfError(
                 f"{out / place.parent} is a run of one seed; for several, choose another --out"
             )
-    backend.log_to(os.devnull)
     for point in points:
         load_recipe(recipe, point)
 
 
-def _conclude(run: Run, report: bool, names_seed: bool, progress: Progress) -> Json:
-    path, options = run.folder.path, run.experiment.options
+def _conclude(plan: Plan, report: bool, names_seed: bool, progress: Progress) -> Json:
+    path, options = plan.folder.path, plan.options
     progress.log_to(path / "spdrf.log")
-    with run.folder.writing_summaries():
-        results = write_results(run.folder, run.experiment)
-        progress.say(f"\nSeed {options.seed}:" * names_seed + describe_results(results, options.by))
+    with plan.folder.writing_summaries():
+        results = concluding.conclude(plan)
+        heading = f"\nSeed {options.seed}:" if names_seed else ""
+        progress.say(heading + concluding.describe(results, options.by))
         if report:
             reporting.report_own([path], path)
     progress.say(reporting.describe_written(path, report, ("results.json", "predictions.csv")))
-    return results
+    return results.to_json()
 
 
-def _conclude_sweep(runs: Sequence[Run], out: Path, report: bool, progress: Progress) -> list[Json]:
+def _conclude_sweep(plans: list[Plan], out: Path, report: bool, progress: Progress) -> list[Json]:
     """One table and one report for all. `spdrf report` writes a run's own."""
-    results, paths = [], [run.folder.path for run in runs]
-    for run in runs:
-        with run.folder.writing_summaries():
-            results.append(write_results(run.folder, run.experiment))
-    progress.say("\n".join(["", reporting.describe_runs(paths), *describe_leaks(results[0])]))
+    found, paths = [], [plan.folder.path for plan in plans]
+    for plan in plans:
+        with plan.folder.writing_summaries():
+            found.append(concluding.conclude(plan))
+    progress.say("\n".join(["", reporting.describe_runs(paths), *found[0].warnings]))
     if report:
         reporting.report_own(paths, out)
         progress.say(reporting.describe_written(out, report, ["table.csv"]))
-    return results
+    return [results.to_json() for results in found]

@@ -26,7 +26,6 @@ def isolated(tmp_path, monkeypatch, request):
         monkeypatch.setattr(reporting, "report_own", lambda *_: None)
     monkeypatch.setenv("SPDRF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    backend.log_to(os.devnull)
     Hardware().activate()
 
 

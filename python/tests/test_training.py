@@ -11,7 +11,7 @@ from conftest import altered, edit, predictions, rows_of
 
 from spdrf import Model, SpdrfError, train
 from spdrf.net import backend
-from spdrf.net.learner import Learner
+from spdrf.net.trainer import Trainer
 from spdrf.run.run_folder import RunFolder
 
 EVERY_METHOD = "drf,drf-long,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,drf-oracle,drf-median"
@@ -73,15 +73,15 @@ def test_test_labels_change_nothing(recipe, faces):
 def test_the_seed_fixes_the_numbers_even_across_an_interruption(recipe, faces, monkeypatch):
     train(faces.file, recipe, "whole", quiet=True)
     train(faces.file, recipe, "other", seed=1, quiet=True)
-    save = Learner.save
+    save = Trainer.save
 
-    def interrupt(learner, path, *rest):
+    def interrupt(trainer, path, *rest):
         if "sp/fold-0/pace-02" in str(path):
             raise KeyboardInterrupt
-        save(learner, path, *rest)
+        save(trainer, path, *rest)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Learner, "save", interrupt)
+        patched.setattr(Trainer, "save", interrupt)
         with pytest.raises(KeyboardInterrupt):
             train(faces.file, recipe, "resumed", quiet=True)
     train(faces.file, recipe, "resumed", quiet=True)

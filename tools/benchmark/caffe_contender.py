@@ -21,8 +21,9 @@ from workload import (
 
 from spdrf import train
 from spdrf.data.faces import Face, write_faces
-from spdrf.net import backbones, backend, heads, nets, prototxt
+from spdrf.net import backbones, backend, nets, prototxt
 from spdrf.net.backend import Hardware, Message, proto
+from spdrf.net.heads.forest import HEAD as FOREST
 from spdrf.net.recipe import load_recipe
 from spdrf.net.timing import Stepper
 
@@ -98,7 +99,6 @@ def heads_run(work: Workload) -> Callable[[int], float]:
 
 
 def build(work: Workload) -> Callable[[int], float]:
-    backend.log_to(os.devnull)
     if work.net == "heads":
         return heads_run(work)
     recipe = load_recipe("vgg_face").net
@@ -133,7 +133,7 @@ def build(work: Workload) -> Callable[[int], float]:
     if work.training:
         return Stepper(net, False, hardware).seconds_a_step
     scored = nets.for_testing(net)
-    heads.named(heads.DEFAULT).add_scores(scored, median=False, label="label")
+    FOREST.add_scores(scored, median=False, label="label")
     return Stepper(scored, True, hardware).seconds_a_step
 
 

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "caffe/util/benchmark.hpp"
+#include "engine/engine.hpp"
 #include "engine/gpu/tuning.hpp"
 
 namespace caffe {
@@ -18,8 +19,8 @@ int CurrentDevice() {
 
 // Empty if there is no cache. The stored number is a place in cuDNN's list of suggestions.
 std::filesystem::path ChoiceFile(const CudnnProblem& problem) {
-  const char* cache = std::getenv("SPDRF_CACHE");
-  if (!cache) return {};
+  const std::string& cache = TuningFolder();
+  if (cache.empty()) return {};
   cudaDeviceProp properties;
   CUDA_CHECK(cudaGetDeviceProperties(&properties, CurrentDevice()));
   return std::filesystem::path(cache) / ("cudnn-" + std::to_string(cudnnGetVersion())) /

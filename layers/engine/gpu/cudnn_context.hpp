@@ -18,8 +18,8 @@ struct CudnnOperands {
 
 // The nets on a GPU share its context, whatever their threads. It is freed with the last of them.
 //
-// The first use of a problem times cuDNN's candidates on its operands. The choice is kept under
-// $SPDRF_CACHE, so that later runs start sooner and repeat their sums exactly.
+// The first use of a problem times cuDNN's candidates on its operands. The choice is kept in
+// TuningFolder(), so that later runs start sooner and repeat their sums exactly.
 class CudnnContext {
  public:
   static std::shared_ptr<CudnnContext> OfCurrentDevice();

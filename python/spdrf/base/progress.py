@@ -6,13 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
-from typing import Never, TypeVar
+from typing import Never
 
 from tqdm import tqdm
 
 from spdrf.base.files import Json
-
-Item = TypeVar("Item")
 
 SECONDS_BETWEEN_LINES = 10.0
 COLUMNS = "{:>4}  {:<11} {:>4} {:>8} {:>7} {:>6} {:>7} {:>7} {:>6} {:>7} {:>8}"
@@ -27,7 +25,7 @@ def say(text: str) -> None:
         listener.say(text)
 
 
-def tracked(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
     """With a bar on a terminal, and a line now and then for a log file."""
     listener, started = _listening.get(), time.monotonic()
     said_at, hidden = started, (listener and listener.quiet) or None

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import cv2
 
@@ -17,9 +16,6 @@ from spdrf.data.folders import Folder
 from spdrf.data.framing import Framing
 from spdrf.data.images import Image
 from spdrf.data.sources import Photo
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Handing a thread one small image at a time would cost more than the image does.
 PHOTOS_A_TASK = 16
@@ -54,7 +50,9 @@ def main_face(files: Folder, photo: Photo, image: Image, framing: Framing) -> Ma
     return MainFace((cuts or [framing.whole(image)])[0].face, bool(cuts), look_of(image))
 
 
-def or_problem(work: Callable[[Item], Result]) -> Callable[[Item], Result | SpdrfError]:
+def or_problem[Item, Result](
+    work: Callable[[Item], Result],
+) -> Callable[[Item], Result | SpdrfError]:
     """So that one bad file does not hide the others."""
 
     def attempt(item: Item) -> Result | SpdrfError:
@@ -66,7 +64,9 @@ def or_problem(work: Callable[[Item], Result]) -> Callable[[Item], Result | Spdr
     return attempt
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """In order, and only a little ahead of the reader."""
     threads = _thread_count()
     step = min(max(len(items) // threads, 1), PHOTOS_A_TASK)

@@ -150,7 +150,7 @@ def _patch(rgb: NDArray[Any], square: Boxes, side: int) -> NDArray[Any]:
 
 
 def _corrected(boxes: Boxes, shifts: Boxes) -> Boxes:
-    return boxes + shifts * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    return np.asarray(boxes + shifts * np.tile(boxes[:, 2:] - boxes[:, :2], 2))
 
 
 def _squared(boxes: Boxes) -> Boxes:

@@ -26,18 +26,18 @@ from spdrf.data.faces import (
     REMARK,
     SKIPPED,
     About,
-    Columns,
     Face,
     Faces,
+    FaceTable,
     is_faces_file,
     read_faces,
 )
 from spdrf.data.framing import EYE_TARGETS, Framing, framing_like, sampled_rows
 from spdrf.data.images import Image
-from spdrf.data.preparation import (
+from spdrf.data.intake import (
     CUTTING_VERSION,
     DEFAULT_SIDE,
-    Outcomes,
+    Tally,
     choose_framing,
     usable_photos,
 )
@@ -52,12 +52,10 @@ def load_faces(
     side: int | None,
     like: Framing | None = None,
     reading: Reading = Reading(),  # noqa: B008
-    crops_whole: bool = False,
 ) -> Faces:
     """The faces of any source, or of a faces.h5. A `side` of None takes any size.
 
-    Photographs are cut `like` those of another data set, if that is given. With `crops_whole`,
-    no image among crops is searched for a smaller face.
+    Photographs are cut `like` those of another data set, if that is given.
     """
     if is_faces_file(source):
         faces = read_faces(source)
@@ -65,7 +63,7 @@ def load_faces(
         faces = _relabelled(stored, found)
     else:
         framing = like or choose_framing(found, "auto", side or DEFAULT_SIDE)
-        faces = _cut(found, framing, crops_whole, reading.skip_bad)
+        faces = cut_faces(found, framing, reading.skip_bad)
     return _restored([faces], side) if side and side != faces.side else faces
 
 
@@ -109,8 +107,8 @@ def _key(*parts: object) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()[:KEY_BYTES]
 
 
-def _cut(source: Source, framing: Framing, crops_whole: bool, skip_bad: bool) -> Faces:
-    files, outcomes = source.files, Outcomes(source, framing, skip_bad)
+def cut_faces(source: Source, framing: Framing, skip_bad: bool) -> Faces:
+    files, tally = source.files, Tally(source, framing, skip_bad)
 
     def identify(photo: Photo) -> tuple[str, str | None]:
         data = read_photo(files, photo)
@@ -119,7 +117,7 @@ def _cut(source: Source, framing: Framing, crops_whole: bool, skip_bad: bool) ->
     photos, digests = [], []
     for photo in source.photos:
         if isinstance(result := or_problem(identify)(photo), SpdrfError):
-            outcomes.fail(photo, result)
+            tally.fail(photo, result)
         else:
             photos.append(photo)
             digests.append(result)
@@ -145,7 +143,7 @@ def _cut(source: Source, framing: Framing, crops_whole: bool, skip_bad: bool) ->
 
     # A crop is stored whole, apart from the data set's typical eyes, which move as its list does.
     of_crops = framing.align == "none"
-    checked = bool(of_crops and framing.eyes and not crops_whole)
+    checked = bool(of_crops and framing.eyes)
     first = Framing("none", framing.side) if of_crops else framing
     places, notes = fetch(range(len(photos)), first, checked)
     unlike = [
@@ -159,12 +157,12 @@ def _cut(source: Source, framing: Framing, crops_whole: bool, skip_bad: bool) ->
     faces = []
     for photo, digest, place, note in zip(photos, digests, places, notes, strict=True):
         if place == FAILED:
-            outcomes.fail(photo, problems[digest])
+            tally.fail(photo, problems[digest])
         else:
             main = MainFace(NO_IMAGE, note["found"], note["look"])
-            faces.append(outcomes.face_of(photo, digest[0], main))
-    outcomes.close()
-    return _linked(store, places[places != FAILED], faces, outcomes.about)
+            faces.append(tally.face_of(photo, digest[0], main))
+    tally.close()
+    return _linked(store, places[places != FAILED], faces, tally.about)
 
 
 def _restored(sets: Sequence[Faces], side: int) -> Faces:
@@ -193,7 +191,7 @@ def _linked(store: Store, places: Places, faces: Sequence[Face], about: About) -
         contents.update(repr(face[1:-1]).encode() + face.look.tobytes())
 
     def write(path: Path) -> None:
-        columns = Columns()
+        columns = FaceTable()
         columns.extend(faces)
         with hdf5.writing(path) as (file, _):
             store.link(file, "image", places)

@@ -151,7 +151,7 @@ def read_faces(path: Path) -> Faces:
 
 def write_faces(path: Path, side: int, faces: Iterable[Face], about: About | None = None) -> None:
     """`about` is read last, so that `faces` can add to it as it goes."""
-    columns = Columns()
+    columns = FaceTable()
     shape, remaining = (side, side, 3), iter(faces)
     # Readers take faces at random, so a chunk is one face, or a page's worth of tiny ones.
     chunk = max(4096 // (3 * side**2), 1), *shape
@@ -167,7 +167,7 @@ def write_faces(path: Path, side: int, faces: Iterable[Face], about: About | Non
         columns.write(file, about or About())
 
 
-class Columns:
+class FaceTable:
     """All of some faces but their images, on the way to a file."""
 
     def __init__(self) -> None:

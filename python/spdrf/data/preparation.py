@@ -1,34 +1,15 @@
 """Turns a data set into faces.h5."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from spdrf.base import progress
-from spdrf.base.errors import SpdrfError, refuse_if_any
-from spdrf.base.files import cached, require_space
-from spdrf.data import images
-from spdrf.data.cutting import MainFace, digest_of, in_parallel, main_face, or_problem, read_photo
-from spdrf.data.faces import (
-    LARGEST_SIDE,
-    NO_FACE,
-    REMARK,
-    SKIPPED,
-    About,
-    Face,
-    Faces,
-    read_faces,
-    write_faces,
-)
-from spdrf.data.framing import ALIGNMENTS, EYE_TARGETS, Framing, framing_like, sampled_rows
-from spdrf.data.sources import Photo, Reading, Source, find_photos
-
-DEFAULT_SIDE = 256
-# Raise this with any change to how faces are cut.
-CUTTING_VERSION = 4
-HOW_TO_SKIP = "--skip-bad leaves them out"
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import require_space
+from spdrf.data.face_store import cut_faces
+from spdrf.data.faces import Faces, read_faces, write_faces
+from spdrf.data.intake import DEFAULT_SIDE, choose_framing, usable_photos
+from spdrf.data.sources import Reading
 
 
 def prepare(
@@ -41,81 +22,29 @@ def prepare(
     images: Path | str | None = None,
     columns: str | Mapping[str, str] | None = None,
 ) -> Faces:
-    """Write the faces of `source` (a folder, zip, list or CSV) to `out`, `size` pixels square.
+    """Cut a data set's faces into one file, as `spdrf prepare` does.
 
-    `align` is "points" (by FG-NET's landmarks), "detect", "none" (the images are faces already),
-    or "auto". With `skip_bad`, lines and images that cannot be used are noted, not refused.
-    `images` is the folder to search for a label file's images, and `columns` names its columns.
+    Args:
+        source: A data set's folder or zip, a list of `path age`, or a CSV.
+        out: The faces.h5 to write.
+        align: "points" (by FG-NET's landmarks), "detect", "none" (the images are faces already)
+            or "auto".
+        size: The side of each face, in pixels.
+        skip_bad: Leave out the lines and images that cannot be used, and note them.
+        images: The folder or zip to search for a label file's images.
+        columns: A label file's column for each role, as in {"age": "years"}.
+
+    Returns:
+        All that the file holds but its images.
     """
     if Path(out).exists() and not (Path(out).is_file() and _is_prepared(Path(out))):
         raise SpdrfError(f"{out} exists and is not a faces file, so it is not replaced")
     found = usable_photos(Path(source), Reading.of(images, columns, skip_bad))
     framing = choose_framing(found, align, size)
-    _write(found, Path(out), framing, align == "none", skip_bad)
+    require_space(Path(out).parent, len(found.photos) * 3 * size**2, "the faces file")
+    faces = cut_faces(found, replace(framing, eyes=None) if align == "none" else framing, skip_bad)
+    write_faces(Path(out), size, faces, replace(faces.about, framing=framing))
     return read_faces(Path(out))
-
-
-def usable_photos(path: Path, reading: Reading) -> Source:
-    source = find_photos(path, reading)
-    if not source.photos:
-        refuse_if_any(source.problems, f"nothing in {path} can be used")
-    if not reading.skip_bad:
-        refuse_if_any(source.problems, f"parts of {path} cannot be used; {HOW_TO_SKIP}")
-    return source
-
-
-def choose_framing(source: Source, align: str, side: int) -> Framing:
-    if align not in ALIGNMENTS:
-        raise SpdrfError(f"align must be one of {', '.join(ALIGNMENTS)}, not '{align}'")
-    if not 1 <= side <= LARGEST_SIDE:
-        raise SpdrfError(f"the faces' size must be 1 to {LARGEST_SIDE}, not {side}")
-    if align == "points" or (align == "auto" and any(x.landmarks for x in source.photos)):
-        refuse_if_any(
-            [photo.name for photo in source.photos if not photo.landmarks],
-            "images without a .pts file of landmarks; `spdrf prepare --align detect` needs none",
-        )
-        return Framing("points", side, EYE_TARGETS)
-    if align == "detect":
-        return Framing("detect", side, EYE_TARGETS)
-    files = []
-    for row in sampled_rows(len(source.photos)):
-        with suppress(SpdrfError, OSError):  # Cutting lists all such files together.
-            files.append(source.files.read(source.photos[row].name))
-
-    def write(path: Path) -> None:
-        sample = []
-        for data in files:
-            with suppress(SpdrfError):
-                sample.append(images.shrunk(images.decode(data)))
-        path.write_text(framing_like(sample, side, are_crops=align == "none").to_json())
-
-    key = CUTTING_VERSION, list(map(digest_of, files)), side, align
-    return Framing.of(json.loads(cached("framings", key, write, ".json").read_bytes()))
-
-
-class Outcomes:
-    """Collects what became of a source's photographs, for the notes or for one error."""
-
-    def __init__(self, source: Source, framing: Framing, skip_bad: bool) -> None:
-        notes = [(REMARK, x) for x in source.remarks] + [(SKIPPED, x) for x in source.problems]
-        self.about = About(framing, notes, source.labels_are_ages)
-        self._count, self._skip_bad = len(source.photos), skip_bad
-        self._problems: list[str] = []
-
-    def face_of(self, photo: Photo, digest: str, main: MainFace) -> Face:
-        if not main.found:
-            self.about.notes.append((NO_FACE, photo.name))
-        return Face(
-            main.face, photo.label, photo.name, photo.subject, digest, photo.split, main.look
-        )
-
-    def fail(self, photo: Photo, error: object) -> None:
-        self._problems.append(f"{photo.name.encode(errors='replace').decode()}: {error}")
-
-    def close(self) -> None:
-        if not self._skip_bad or len(self._problems) == self._count:
-            refuse_if_any(self._problems, f"images that cannot be used; {HOW_TO_SKIP}")
-        self.about.notes.extend((SKIPPED, problem) for problem in self._problems)
 
 
 def _is_prepared(path: Path) -> bool:
@@ -124,25 +53,3 @@ def _is_prepared(path: Path) -> bool:
     except SpdrfError:
         return False
     return True
-
-
-def _write(source: Source, out: Path, framing: Framing, all_whole: bool, skip_bad: bool) -> None:
-    require_space(out.parent, len(source.photos) * 3 * framing.side**2, "the faces file")
-    outcomes = Outcomes(source, framing, skip_bad)
-    cutter = replace(framing, eyes=None) if all_whole else framing
-
-    def cut(photo: Photo) -> tuple[str, MainFace]:
-        data = read_photo(source.files, photo)
-        return digest_of(data), main_face(source.files, photo, images.decode(data), cutter)
-
-    def faces() -> Iterator[Face]:
-        results = in_parallel(or_problem(cut), source.photos)
-        results = progress.tracked(results, len(source.photos), "cut faces")
-        for photo, result in zip(source.photos, results, strict=True):
-            if isinstance(result, SpdrfError):
-                outcomes.fail(photo, result)
-            else:
-                yield outcomes.face_of(photo, *result)
-        outcomes.close()
-
-    write_faces(out, framing.side, faces(), outcomes.about)

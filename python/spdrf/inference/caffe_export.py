@@ -8,6 +8,8 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.outputs import Outputs
 from spdrf.inference.deploy import Deployed
 from spdrf.net import backend, nets
+from spdrf.net.scoring_net import score_blobs
+from spdrf.run.run_folder import SCORING_NET
 from spdrf.run.stored_model import CAFFEMODEL, CARD, DEPLOY, NET, StoredModel
 
 
@@ -15,15 +17,20 @@ def write_folder(deployed: Deployed, stored: StoredModel, folder: Path) -> None:
     if folder.is_file():
         raise SpdrfError(f"{folder} is a file; name a folder")
     outputs = Outputs(folder)
-    outputs.refuse_users([DEPLOY, NET, CAFFEMODEL, CARD])
-    _, card = stored.read_whole()
-    net = deepcopy(stored.net)
-    for layer in nets.layers_of(net, nets.FACE_DATA):
-        layer.sample_param.source = "faces.h5"
-        layer.sample_param.ClearField("weights")
+    outputs.refuse_users([DEPLOY, NET, SCORING_NET, CAFFEMODEL, CARD])
+    parameters, card = stored.read_whole()
+    scored = nets.layers_behind(stored.scoring_net, score_blobs(stored.scoring_net).values(), [])
+    # A head's likelihood may have parameters that its prediction does not need.
+    others = {x.name for x in scored} & parameters.keys() - deployed.instance.params.keys()
     with outputs.writing(CAFFEMODEL) as scratch:
         backend.save_layers(deployed.instance, list(deployed.instance.params), scratch)
+        backend.add_layers(scratch, {name: parameters[name] for name in sorted(others)})
         backend.add_note(scratch, card.to_json())
     outputs.write_text(DEPLOY, str(deployed.net))
-    outputs.write_text(NET, str(net))
+    for name, net in ((NET, stored.net), (SCORING_NET, stored.scoring_net)):
+        net = deepcopy(net)
+        for layer in nets.layers_of(net, nets.FACE_DATA):
+            layer.sample_param.source = "faces.h5"
+            layer.sample_param.ClearField("weights")
+        outputs.write_text(name, str(net))
     outputs.write_text(CARD, replace(card, seen=None).to_json())

@@ -14,6 +14,7 @@ from spdrf.net import backend, nets
 from spdrf.net.arithmetic import Arithmetic
 from spdrf.net.backend import Message, Net, Parameters
 from spdrf.net.model_card import ModelCard
+from spdrf.net.scoring_net import without_labels
 from spdrf.stats.intervals import DEVIATIONS
 
 INPUT = "face"
@@ -27,11 +28,10 @@ class Deployed:
 
 
 def deploy(net: Message, card: ModelCard, fill: Callable[[Net, Parameters], None]) -> Deployed:
-    """`net` has its head attached. `fill` gives an instance the model's parameters, and others."""
-    tested = nets.for_testing(net)
-    scores = card.method.model_head.add_scores(tested, card.method.median, None)
-    data = nets.layers_of(tested, nets.FACE_DATA)[0]
-    model = [x for x in nets.layers_behind(tested, scores.values(), []) if x.type != nets.FACE_DATA]
+    """Of a scoring net. `fill` gives an instance the model's parameters, and others."""
+    needed, scores = without_labels(net)
+    data = nets.layers_of(net, nets.FACE_DATA)[0]
+    model = [layer for layer in needed if layer.type != nets.FACE_DATA]
     for layer in model:
         if set(layer.bottom) & set(data.top[1:]):
             raise SpdrfError(f"cannot export layer '{layer.name}': it reads the labels or weights")

@@ -30,7 +30,7 @@ def draw(model: Model, faces: Sequence[Prediction], folder: Path) -> Path:
         cv2.rectangle(canvas, (left, top), (right, bottom), BOX, 2)
         images.caption(canvas, f"#{face.face}: {face.age:.3g}", left, top, TEXT_HEIGHT)
     strips = []
-    if model.method.model_head.has_distribution:
+    if model.has_distribution:
         strips = [_strip(model, face) for face in faces[:MOST_STRIPS]]
     path = _unused(folder, Path(faces[0].path).stem)
     with replacing(path) as scratch:

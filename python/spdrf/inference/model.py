@@ -1,9 +1,9 @@
 """A trained model, for use on other faces."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +18,22 @@ from spdrf.inference import caffe_export
 from spdrf.inference.deploy import Deployed, deploy
 from spdrf.net import backend, nets
 from spdrf.net.backend import Hardware, Net, Parameters
+from spdrf.net.recipe import is_importable
 from spdrf.net.scoring import Scorer
+from spdrf.net.scoring_net import python_layers, score_blobs
 from spdrf.run.stored_model import open_model
 from spdrf.stats import intervals
 from spdrf.stats.scores import Scores, Values
 
 
 class Model:
-    """The result of one method on one fold, from a run or an exported folder.
+    """The result of one method on one fold. Opening it runs no code from its folder.
 
-    The method and the fold default to what the folder has.
+    Args:
+        run: The folder of a run, or one from `spdrf export --caffe`.
+        method: By default sp-crossfit, drf-median or drf, or else any that the run has finished.
+        fold: By default the first that the method has finished.
+        hardware: By default the CPU, with the run's own engine and precision.
     """
 
     def __init__(
@@ -37,14 +43,14 @@ class Model:
         fold: int | None = None,
         hardware: Hardware | None = None,
     ) -> None:
-        backend.log_to(os.devnull)
         self.path, self.hardware = Path(run), hardware or Hardware()
         self._stored = open_model(self.path, method, fold)
         self.card, self.caffemodel = self._stored.card, self._stored.files[0]
         self.method, self.fold = self.card.method, self.card.fold
         self.face_size, self.framing = self.card.face_size, self.card.framing
-        self.net = self.method.model_head.attach(self._stored.net)
+        self.net = deepcopy(self._stored.scoring_net)
         self.hardware.configure(self.net)
+        self.has_distribution = "log_likelihood" in score_blobs(self.net)
         self._holder: Net = None
 
     def __str__(self) -> str:
@@ -65,12 +71,27 @@ class Model:
         columns: str | Mapping[str, str] | None = None,
         skip_bad: bool = False,
     ) -> Scores:
-        """Predict each face of a data set or faces.h5, in its order; `.age` is the prediction."""
+        """Predict each face of a data set, in its order.
+
+        Args:
+            data: A data set's folder or zip, a label file, or a faces.h5.
+            images: The folder or zip to search for a label file's images.
+            columns: A label file's column for each role, as in {"age": "years"}.
+            skip_bad: Leave out the lines and images that cannot be used.
+
+        Returns:
+            The scores, whose `age` is the prediction.
+        """
         return self.score_cut(self.faces(data, images=images, columns=columns, skip_bad=skip_bad))
 
     def score_cut(self, faces: Faces) -> Scores:
-        """Of what `faces` returned."""
-        return self._scorer(len(faces)).score(faces.file, faces.labels)
+        """Predict faces that are read already.
+
+        Args:
+            faces: What the method `faces` returned.
+        """
+        with self._running(self.hardware):
+            return self._scorer(len(faces)).score(faces.file, faces.labels)
 
     def faces(
         self,
@@ -80,13 +101,24 @@ class Model:
         columns: str | Mapping[str, str] | None = None,
         skip_bad: bool = False,
     ) -> Faces:
-        """The faces of a data set or faces.h5, cut and resized as this model's were."""
+        """Cut and resize a data set's faces as this model's were.
+
+        Args:
+            data: A data set's folder or zip, a label file, or a faces.h5.
+            images: The folder or zip to search for a label file's images.
+            columns: A label file's column for each role, as in {"age": "years"}.
+            skip_bad: Leave out the lines and images that cannot be used.
+        """
         reading = Reading.of(images, columns, skip_bad)
         return load_faces(Path(data), self.face_size, self.framing, reading)
 
     def score_faces(self, faces: Sequence[Image]) -> Scores:
-        """Of faces that are cut already, `face_size` pixels square, in BGR."""
-        with self._on_disk(faces) as file:
+        """Predict faces that have no labels.
+
+        Args:
+            faces: Arrays of bytes that are cut already, `face_size` pixels square, in BGR.
+        """
+        with self._on_disk(faces) as file, self._running(self.hardware):
             return self._scorer(len(faces)).score(file, np.zeros(len(faces)))
 
     def seen(self) -> Seen | None:
@@ -94,34 +126,63 @@ class Model:
         return self._stored.seen()
 
     def interval(self, scores: Scores) -> tuple[Values, Values]:
-        """The low and high ends of each face's 90% interval."""
+        """The low and high ends of each face's 90% interval.
+
+        Args:
+            scores: This model's, for those faces.
+        """
         return intervals.bounds(scores, self.card.calibration, self.card.signed)
 
     def density(self, face: Image, labels: Values) -> Values:
-        """The model's density for one face, at each of these labels."""
-        if not self.method.model_head.has_distribution:
+        """The model's density for one face.
+
+        Args:
+            face: As `score_faces` takes them.
+            labels: The labels at which to give it.
+        """
+        if not self.has_distribution:
             raise SpdrfError(f"method {self.method.name} predicts no distribution")
-        with self._on_disk([face]) as file:
-            return self._scorer(1).density(file, nets.features_of(self._stored.net), labels)
+        with self._on_disk([face]) as file, self._running(self.hardware):
+            return self._scorer(1).density(file, labels)
 
     def export(self, path: Path | str) -> None:
-        """Write the model as ONNX."""
+        """Write the model as ONNX.
+
+        Args:
+            path: The file to write. Only an earlier export is replaced.
+        """
         from spdrf.inference.onnx.export import write_onnx  # onnx is slow to import.
 
-        write_onnx(self._deployed(), self.card, Path(path))
+        with self._running(Hardware()):
+            write_onnx(self._deployed(), self.card, Path(path))
 
     def export_caffe(self, folder: Path | str) -> None:
-        """Write a deploy prototxt, a .caffemodel and what `predict` needs."""
-        caffe_export.write_folder(self._deployed(), self._stored, Path(folder))
+        """Write a deploy prototxt, a whole .caffemodel and what `predict` needs.
+
+        Args:
+            folder: Where to write them. No file of your own there is replaced.
+        """
+        with self._running(Hardware()):
+            caffe_export.write_folder(self._deployed(), self._stored, Path(folder))
+
+    @contextmanager
+    def _running(self, hardware: Hardware) -> Iterator[None]:
+        for layer in python_layers(self.net):
+            if not is_importable(module := layer.python_param.module):
+                raise SpdrfError(
+                    f"the model predicts through the Python layer '{layer.name}', and no code is "
+                    f"run from {self.path}. If you trust it, put the folder that has the module "
+                    f"{module} on PYTHONPATH"
+                )
+        with backend.running(hardware):
+            yield
 
     def _deployed(self) -> Deployed:
-        Hardware().activate()
         return deploy(self.net, self.card, self._load)
 
     def _scorer(self, faces: int) -> Scorer:
-        self.hardware.activate()
         net = nets.with_batch_size(self.net, faces)
-        return Scorer(net, self.method, self.card.views, self.card.target, self._fill)
+        return Scorer(net, self.card.views, self.card.target, self._fill)
 
     def _fill(self, net: Net) -> None:
         """The parameters are read once, and then shared."""
@@ -132,7 +193,9 @@ class Model:
             self._holder = net
 
     def _load(self, net: Net, others: Parameters) -> None:
-        loaded = [name for x in self._stored.files for name in backend.load_caffemodel(net, x)]
+        # Its own file comes last, since a head may have trained a layer that the run froze.
+        files = reversed(self._stored.files)
+        loaded = [name for file in files for name in backend.load_caffemodel(net, file)]
         backend.set_parameters(net, others)
         if missing := [name for name in net.params if name not in (*loaded, *others)]:
             raise SpdrfError(f"{self.caffemodel} has no weights for {', '.join(missing)}")

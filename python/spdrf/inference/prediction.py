@@ -147,8 +147,8 @@ def _framing(model: Model, align: str) -> Framing:
         raise SpdrfError(f"align must be auto, detect or none, not '{align}'")
     if not framing:
         raise SpdrfError(
-            "this run does not record how its faces were cut. Run its command again to add that, "
-            "or give --align detect (for FG-NET's framing) or --align none (for cropped faces)"
+            "this run does not record how its faces were cut. Give --align detect (for FG-NET's "
+            "framing) or --align none (for cropped faces)"
         )
     return framing
 

@@ -1,5 +1,6 @@
 """The one module that imports caffe."""
 
+import functools
 import os
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import caffe
 import numpy as np
@@ -19,11 +20,11 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import cache_folder
 
 # Neither pycaffe nor the generated messages have types.
-Net: TypeAlias = Any
-Solver: TypeAlias = Any
-Message: TypeAlias = Any
+type Net = Any
+type Solver = Any
+type Message = Any
 # Each layer's blobs, by its name. "Weights" alone always means those of samples.
-Parameters: TypeAlias = dict[str, list[NDArray[np.float32]]]
+type Parameters = dict[str, list[NDArray[np.float32]]]
 
 __all__ = ["proto"]
 
@@ -35,7 +36,13 @@ PRECISIONS = ("fp32", "bf16")
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where and how nets run. An engine or precision left as None is the net's own."""
+    """Where and how nets run.
+
+    Attributes:
+        gpu: The GPU's number, or None for the CPU.
+        engine: "fast", or "caffe" for Caffe's own code. None takes the net's own.
+        precision: "fp32" or "bf16". None takes the net's own.
+    """
 
     gpu: int | None = None
     engine: str | None = None
@@ -43,10 +50,11 @@ class Hardware:
 
     @property
     def device(self) -> str:
+        """As results.json records it: "cpu", or "gpu" and its number."""
         return "cpu" if self.gpu is None else f"gpu {self.gpu}"
 
     def activate(self) -> None:
-        set_shards(0)
+        """Make it the device of this thread's nets."""
         if self.gpu is None:
             caffe.set_mode_cpu()
             return
@@ -59,12 +67,16 @@ class Hardware:
         if not 0 <= self.gpu < count:
             found = f"GPUs 0 to {count - 1}" if count else "no GPU, or no driver for CUDA 13"
             raise SpdrfError(f"there is no GPU {self.gpu}: this machine has {found}")
-        os.environ["SPDRF_CACHE"] = str(cache_folder())  # The engine keeps its tuning there.
         with caffe_errors():
             caffe.set_device(self.gpu)
         caffe.set_mode_gpu()
 
     def configure(self, net: Message) -> None:
+        """Write the engine and the precision into a net.
+
+        Args:
+            net: A NetParameter.
+        """
         for field, choices in (("engine", ENGINES), ("precision", PRECISIONS)):
             choice = getattr(self, field)
             if choice is None:
@@ -74,8 +86,41 @@ class Hardware:
             setattr(net, field, choice.upper())
 
 
+_running: list[tuple[Hardware, Path | str, int]] = []
+
+
+@contextmanager
+def running(hardware: Hardware, log: Path | str = os.devnull, shards: int = 0) -> Iterator[None]:
+    """Set all of Caffe's global state for a while.
+
+    Sums are split into `shards` pieces whatever the threads, or with 0 into one for each thread.
+    """
+
+    def apply(hardware: Hardware, log: Path | str, shards: int) -> None:
+        _silence()
+        _caffe.log_to_file(str(log))
+        _caffe.set_shards(shards)
+        hardware.activate()
+
+    _caffe.set_tuning_folder(str(cache_folder()))
+    _running.append((hardware, log, shards))
+    try:
+        apply(*_running[-1])
+        yield
+    finally:
+        _running.pop()
+        apply(*_running[-1] if _running else (Hardware(), os.devnull, 0))
+
+
+@functools.cache
+def _silence() -> None:
+    """Caffe's log would go to the terminal."""
+    _caffe.log_to_file(os.devnull)
+
+
 @contextmanager
 def caffe_errors(context: str = "Caffe") -> Iterator[None]:
+    _silence()
     try:
         yield
     except RuntimeError as error:
@@ -105,17 +150,8 @@ def set_thread_count(count: int) -> None:
     _caffe.set_thread_count(count)
 
 
-def set_shards(shards: int) -> None:
-    """Split sums into this many shards, whatever the threads. 0 follows the threads again."""
-    _caffe.set_shards(shards)
-
-
 def synchronize() -> None:
     _caffe.synchronize()
-
-
-def log_to(path: Path | str) -> None:
-    _caffe.log_to_file(str(path))
 
 
 def label_log(label: str) -> None:
@@ -192,6 +228,7 @@ class Caffemodel:
 def read_caffemodel(path: Path) -> Caffemodel:
     if not path.is_file():
         raise SpdrfError(f"{path}: no such file")
+    _silence()
     try:
         layers, types, texts = _caffe.read_caffemodel(str(path))
     except RuntimeError as error:
@@ -201,9 +238,18 @@ def read_caffemodel(path: Path) -> Caffemodel:
 
 
 def add_note(path: Path, note: str) -> None:
-    """Keep text in a .caffemodel, as a layer that Caffe ignores. Joined messages read as one."""
-    layer = proto.LayerParameter(name=NOTE_LAYER, python_param={"param_str": note})
-    with path.open("ab") as file:
+    """Keep text in a .caffemodel, as a layer that Caffe ignores."""
+    _append(path, {"name": NOTE_LAYER, "python_param": {"param_str": note}})
+
+
+def add_layers(path: Path, parameters: Parameters) -> None:
+    for name, values in parameters.items():
+        blobs = [{"shape": {"dim": x.shape}, "data": x.ravel().tolist()} for x in values]
+        _append(path, {"name": name, "blobs": blobs})
+
+
+def _append(path: Path, layer: dict[str, object]) -> None:
+    with path.open("ab") as file:  # Joined messages read as one.
         file.write(proto.NetParameter(layer=[layer]).SerializeToString())
 
 

@@ -6,7 +6,7 @@ A row depends on the face's pixels, the view and the trunk, and on nothing else.
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from spdrf.base.store import KEY_BYTES, Store
 from spdrf.data.faces import Faces
 from spdrf.net import backend, nets, prototxt, scoring
 from spdrf.net.backend import Message, Net, proto
-from spdrf.net.trunk import FrozenTrunk
+from spdrf.net.network import Network
 from spdrf.net.views import View
 
 # Raise this with any change to how rows are computed.
@@ -28,13 +28,14 @@ TRUNK_BATCH = 16  # More would take memory, and be no faster.
 
 
 class FeatureStore:
-    def __init__(
-        self, net: Message, trunk: FrozenTrunk, model: Net, views: Sequence[View], count: int
-    ) -> None:
-        """`model` has the parameters. After `views` come random ones, up to `count` in all."""
+    def __init__(self, network: Network, model: Net) -> None:
+        """`model` has the parameters. After the views that scoring takes come random ones."""
+        net, trunk = network.net, network.trunk
+        assert trunk
         self._net, self._trunk, self._model = net, trunk, model
-        self._readers = [_reader(net, view) for view in views]
-        self._readers += [_reader(net, None, number) for number in range(count - len(views))]
+        drawn = range(network.cached_views - len(network.views))
+        self._readers = [_reader(net, view) for view in network.views]
+        self._readers += [_reader(net, None, number) for number in drawn]
         parameters = hashlib.sha256()
         for layer in trunk.layers:
             for blob in model.params.get(layer.name, []):

@@ -6,18 +6,19 @@ from dataclasses import asdict, dataclass
 from spdrf.base.errors import SpdrfError
 from spdrf.data.framing import Framing
 from spdrf.data.identities import Seen
-from spdrf.net.methods import Method
+from spdrf.net import methods
 from spdrf.net.prototxt import MethodParameter
 from spdrf.net.views import Preprocessing, View
+from spdrf.rules import Method
 from spdrf.stats.intervals import Calibration
 from spdrf.stats.scores import Target
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class ModelCard:
-    method: Method
+    method: Method  # Its block, without the stages.
     fold: int
     face_size: int
     framing: Framing | None  # None if its run did not record that.
@@ -28,13 +29,15 @@ class ModelCard:
     label_range: tuple[float, float]  # Of its training labels.
     labels_are_ages: bool
     seen: Seen | None = None  # What it, and any model that it started from, trained on.
+    lacks_frozen_layers: bool = False  # Whether the file that holds this card does.
 
     @property
     def signed(self) -> bool:
         return self.label_range[0] < 0
 
     def to_json(self) -> str:
-        fields = asdict(self) | {"seen": self.seen and self.seen.to_text()}
+        fields = asdict(self) | {"method": methods.to_block(self.method)}
+        fields["seen"] = self.seen and self.seen.to_text()
         return json.dumps({"format": FORMAT} | fields, indent=2) + "\n"
 
     @staticmethod
@@ -44,7 +47,7 @@ class ModelCard:
             if x["format"] > FORMAT:
                 raise SpdrfError(f"{source} was written by a newer spdrf")
             return ModelCard(
-                Method.of(MethodParameter(**x["method"])),
+                methods.from_block(MethodParameter(**x["method"])),
                 x["fold"],
                 x["face_size"],
                 x["framing"] and Framing.of(x["framing"]),
@@ -55,6 +58,7 @@ class ModelCard:
                 tuple(x["label_range"]),
                 x["labels_are_ages"],
                 x["seen"] and Seen.from_text(x["seen"]),
+                x.get("lacks_frozen_layers", False),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise SpdrfError(f"the settings in {source} are damaged: {error!r}") from error

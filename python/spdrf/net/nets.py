@@ -96,6 +96,14 @@ def label_of(net: Message) -> str:
     return str(data.top[len(data.feature_param.shape) or 1])
 
 
+def tops_of(net: Message) -> set[str]:
+    return {top for layer in net.layer for top in layer.top}
+
+
+def python_modules(layers: Iterable[Message]) -> list[str]:
+    return [layer.python_param.module for layer in layers if layer.type == "Python"]
+
+
 def features_of(net: Message) -> str:
     """The blob that a recipe's forest reads, and that any other head reads in its place."""
     return str(layers_of(net, ROUTING)[0].bottom[0])
@@ -106,7 +114,18 @@ def face_settings(net: Message, phase: str) -> Message:
 
 
 def add(net: Message, name: str, kind: str, *bottoms: str, **settings: object) -> str:
-    """Add a layer of the driver's own, whose one top has its name."""
+    """Add a layer with one top to the end of a net.
+
+    Args:
+        net: A NetParameter.
+        name: The layer and its top are both called "spdrf/" and this.
+        kind: The layer's type, such as "InnerProduct".
+        bottoms: The blobs that it reads.
+        settings: Other fields of its LayerParameter, with a dictionary for each message.
+
+    Returns:
+        The name of its top.
+    """
     top = f"spdrf/{name}"
     net.layer.add(name=top, type=kind, bottom=bottoms, top=[top], **settings)
     return top

@@ -11,6 +11,7 @@ from spdrf.net import nets
 from spdrf.net.backend import Message, Net, Parameters
 from spdrf.net.model_card import ModelCard
 from spdrf.net.views import Preprocessing
+from spdrf.stats.scores import Target
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,15 @@ class Pretrained:
     preprocessing: Preprocessing | None = None  # Where their source says.
     card: ModelCard | None = None  # Of a model of ours.
     revision: str | None = None  # The commit, for those from a hub.
+    address: str = ""  # At which any process finds these same ones.
+
+    @property
+    def target(self) -> Target:
+        """The scale on which they learnt."""
+        return self.card.target if self.card else Target()
+
+    def layers(self, names: list[str]) -> Parameters:
+        return {name: self.parameters[name] for name in names}
 
     @cached_property
     def digest(self) -> str:

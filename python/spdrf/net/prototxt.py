@@ -1,39 +1,36 @@
 """Reads prototxt files, and tells whether two say the same."""
 
 import hashlib
+import re
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import text_format
 
 from spdrf.base.errors import SpdrfError
-from spdrf.net import heads
 from spdrf.net.backend import Message
-from spdrf.net.pace_pb2 import DESCRIPTOR
+from spdrf.net.pace_pb2 import Method as MethodParameter
+from spdrf.net.pace_pb2 import PaceParameter
 
+__all__ = ["MethodParameter", "PaceParameter"]
 
-def _pace_messages() -> list[Any]:
-    """Those of pace.proto, with a value of Method.Head for each file in heads/."""
-    file = descriptor_pb2.FileDescriptorProto.FromString(DESCRIPTOR.serialized_pb)
-    [choices] = (x for kind in file.message_type for x in kind.enum_type if x.name == "Head")
-    for name in sorted(heads.names() - {choices.value[0].name}):
-        choices.value.add(name=name, number=len(choices.value))
-    kinds = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString())
-    return [
-        message_factory.GetMessageClass(kinds.message_types_by_name[name])
-        for name in ("PaceParameter", "Method")
-    ]
-
-
-PaceParameter, MethodParameter = _pace_messages()
+# A rule or a head is named without quotes, as Caffe's own choices are. The first three
+# alternatives pass over strings and comments.
+BARE_NAME = re.compile(
+    r""" "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | \#.*
+    | \b((?:selection|head)\s*:\s*)([\w-]+) """,
+    re.VERBOSE,
+)
 
 
 def parse_prototxt(path: Path, message: Message) -> Message:
     if not path.is_file():
         raise SpdrfError(f"{path}: no such file")
     try:
-        return text_format.Parse(path.read_text(encoding="utf-8-sig"), message)
+        text = path.read_text(encoding="utf-8-sig")
+        if isinstance(message, PaceParameter | MethodParameter):
+            text = BARE_NAME.sub(lambda x: f'{x[1]}"{x[2]}"' if x[2] else x[0], text)
+        return text_format.Parse(text, message)
     except UnicodeDecodeError as error:
         raise SpdrfError(f"{path} is not UTF-8 text; is it a .caffemodel?") from error
     except text_format.ParseError as error:

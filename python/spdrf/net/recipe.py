@@ -1,20 +1,27 @@
 """Reads and checks a recipe: a folder with net.prototxt, solver.prototxt and pace.prototxt."""
 
+import functools
+import operator
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from spdrf.base.code import Code
 from spdrf.base.errors import SpdrfError
 from spdrf.data.faces import LARGEST_SIDE
 from spdrf.net import backbones, backend, methods, nets
 from spdrf.net.backend import Message, proto
-from spdrf.net.methods import Method
-from spdrf.net.prototxt import PaceParameter, digest, parse_prototxt
+from spdrf.net.heads import Head
+from spdrf.net.plugins import HEADS, RULES
+from spdrf.net.prototxt import MethodParameter, PaceParameter, digest, parse_prototxt
 from spdrf.net.recipe_fields import RecipeFields
+from spdrf.net.scoring_net import scoring_net
+from spdrf.rules import Method, Rule
 
 Changes = tuple[tuple[str, str], ...]  # Each field that --set names, with one value.
 
@@ -31,15 +38,31 @@ class Recipe:
     net: Message
     solver: Message
     pace: Message
-    texts: dict[str, str]  # Of its files, by their names.
+    texts: dict[str, str]  # Of its prototxts, by their names.
+    methods: dict[str, Method]  # Its own and the built-in ones.
+    modules: dict[str, dict[str, str]]  # Of the folder's rules and heads, by field and name.
+    net_code: Code  # That of the net's Python layers.
+    method_code: dict[str, Code]
 
     @property
     def face_size(self) -> int | None:
         return nets.layers_of(self.net, nets.FACE_DATA)[0].face_param.face_size or None
 
+    @property
+    def code(self) -> Code:
+        return functools.reduce(operator.or_, self.method_code.values(), self.net_code)
+
     def method(self, name: str) -> Method:
-        several = self.pace.scoring_zoom or nets.face_settings(self.net, "TRAIN").mirror
-        return define_method(name, self.pace, bool(several) and self.pace.cached_views != 1)
+        if name not in self.methods:
+            raise SpdrfError(f"methods must be among {', '.join(self.methods)}, not '{name}'")
+        return self.methods[name]
+
+    def rule(self, method: Method) -> Rule:
+        """For use while `code` is importable, as `head` is."""
+        return RULES.of(method, self.modules[RULES.field])
+
+    def head(self, method: Method) -> Head:
+        return HEADS.of(method, self.modules[HEADS.field])
 
     @property
     def default_methods(self) -> tuple[str, ...]:
@@ -51,9 +74,9 @@ class Recipe:
         return weights if weights.startswith("hf:") else weights and str(self.folder / weights)
 
 
-def define_method(name: str, pace: Message, can_average: bool = False) -> Method:
-    built_in = parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter())
-    return methods.resolve(name, built_in.method, pace, can_average)
+def method_blocks(pace: Message) -> list[Message]:
+    """The built-in ones, and then those of a pace.prototxt."""
+    return [*parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter()).method, *pace.method]
 
 
 def read_net(path: Path) -> Message:
@@ -78,7 +101,7 @@ def _expanded(net: Message, path: Path) -> Message:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: object) -> Iterator[None]:
     try:
         yield
     except SpdrfError as error:
@@ -107,13 +130,10 @@ def read_fields(folder: Path) -> tuple[RecipeFields, dict[str, Path]]:
     return RecipeFields(_as_written(files["net"]), solver, pace), files
 
 
-def _change(fields: RecipeFields, changes: Changes) -> None:
+def _change(fields: RecipeFields, changes: Changes, has_plugins: bool) -> None:
     changed = set()
     for name, value in changes:
-        method = name.partition(".")[0]
-        in_net = any(layer.name == method for layer in fields.net.layer)
-        if not in_net and method in _built_in_methods(fields.pace):
-            fields.pace.method.add(name=method)
+        _spell_out_for_a_method(fields, name, has_plugins)
         field = fields.find(name)
         if field.name in changed or field.name == "solver.net":
             raise SpdrfError(
@@ -125,17 +145,25 @@ def _change(fields: RecipeFields, changes: Changes) -> None:
         changed.add(field.name)
 
 
-def _built_in_methods(pace: Message) -> set[str]:
-    """Those that the recipe has no block for."""
-    built_in = parse_prototxt(BUILT_IN / "methods.prototxt", PaceParameter())
-    return {x.name for x in built_in.method} - {x.name for x in pace.method}
+def _spell_out_for_a_method(fields: RecipeFields, name: str, has_plugins: bool) -> None:
+    """A block for a built-in method that has none, and a setting for a name that is no field."""
+    method, _, field = name.partition(".")
+    blocks = [block for block in method_blocks(fields.pace) if block.name == method]
+    if not blocks or any(layer.name == method for layer in fields.net.layer):
+        return
+    own = [block for block in fields.pace.method if block.name == method]
+    block = own[-1] if own else fields.pace.method.add(name=method)
+    known = [*MethodParameter.DESCRIPTOR.fields_by_name, *(x.name for x in block.setting)]
+    if has_plugins and field.isidentifier() and field not in known:
+        block.setting.add(name=field)
 
 
 def load_recipe(name_or_folder: Path | str, changes: Changes = ()) -> Recipe:
     folder = find_recipe(name_or_folder)
     fields, files = read_fields(folder)
     before = deepcopy(fields)
-    _change(fields, changes)
+    modules = {each.field: each.modules_in(folder) for each in (RULES, HEADS)}
+    _change(fields, changes, any(modules.values()))
     texts = {
         file.name: file.read_text(encoding="utf-8-sig")
         if getattr(fields, name) == getattr(before, name)
@@ -144,17 +172,66 @@ def load_recipe(name_or_folder: Path | str, changes: Changes = ()) -> Recipe:
     }
     net, solver, pace = _expanded(fields.net, files["net"]), fields.solver, fields.pace
     edited = "".join(f", with {name}={value}" for name, value in changes)
+    net_code = Code.read(folder, nets.python_modules(net.layer))
     for name, problem in (
-        ("net", _net_problem(net)),
+        ("net", _net_problem(net) or _python_problem(net, net_code)),
         ("solver", _solver_problem(solver)),
         ("pace", _pace_problem(pace)),
     ):
         if problem:
             raise SpdrfError(f"{files[name]}{edited}: {problem}")
-    for method in pace.method:
-        if problem := methods.problem(define_method(method.name, pace)):
-            raise SpdrfError(f"{files['pace']}{edited}: method '{method.name}': {problem}")
-    return Recipe(folder, net, solver, pace, texts)
+    recipe = Recipe(folder, net, solver, pace, texts, {}, modules, net_code, {})
+    several = pace.scoring_zoom or nets.face_settings(net, "TRAIN").mirror
+    for name, method in methods.merged(method_blocks(pace), pace).items():
+        if not several or pace.cached_views == 1:
+            method = replace(method, average_mirror=False)
+        with _naming(f"{_place_of(name, files['pace'])}{edited}: method '{name}'"):
+            recipe.methods[name], recipe.method_code[name] = _completed(method, recipe)
+    return recipe
+
+
+def _place_of(method: str, pace: Path) -> str:
+    text = pace.read_text(encoding="utf-8-sig")
+    found = re.search(rf"""^[^#\n]*name\s*:\s*["']{re.escape(method)}["']""", text, re.MULTILINE)
+    return f"{pace}:{text.count('\n', 0, found.end()) + 1}" if found else str(pace)
+
+
+def _completed(method: Method, recipe: Recipe) -> tuple[Method, Code]:
+    """With its stages, and with the files that it takes from the recipe's folder."""
+    is_own = any(block.name == method.name for block in recipe.pace.method)
+    if is_own and (problem := methods.block_problem(method)):
+        raise SpdrfError(problem)
+    wanted = []
+    for each in (RULES, HEADS):
+        name, modules = getattr(method, each.field), recipe.modules[each.field]
+        if name in modules:
+            wanted.append(modules[name])
+        elif name not in each.ours:
+            raise SpdrfError(
+                f"{each.field} must be among {', '.join([*each.ours, *modules])}, not {name}; "
+                f"there is no {recipe.folder / each.folder / name.lower()}.py"
+            )
+    code = Code.read(recipe.folder, wanted)
+    with code.importable():
+        rule, head = recipe.rule(method), recipe.head(method)
+        stages = rule.stages(method)
+        method = replace(method, stages=tuple(stages) if isinstance(stages, Iterable) else ())
+        if problem := methods.plugin_problem(method, rule, head):
+            raise SpdrfError(problem)
+        if method.head not in HEADS.ours:
+            code |= _code_of_layers(head, method, recipe)
+    return replace(method, code=code.digest), code
+
+
+def _code_of_layers(head: Head, method: Method, recipe: Recipe) -> Code:
+    net = head.attach(deepcopy(recipe.net))
+    if not (isinstance(net, proto.NetParameter) and nets.layers_of(net, nets.FACE_DATA)):
+        raise SpdrfError("its head's attach must return the net")
+    scoring = scoring_net(net, nets.features_of(recipe.net), head, method.median)
+    code = Code.read(recipe.folder, nets.python_modules([*net.layer, *scoring.layer]))
+    if problem := _python_problem(net, code) or _python_problem(scoring, code):
+        raise SpdrfError(problem)
+    return code
 
 
 def digests(net: Message, solver: Message, pace: Message) -> dict[str, str]:
@@ -189,13 +266,24 @@ def _net_problem(net: Message) -> str | None:
         )
     if any(layer.face_param.face_size > LARGEST_SIDE for layer in net.layer):
         return f"face_size must be at most {LARGEST_SIDE}"
-    for layer in nets.layers_of(net, "Python"):
-        package = layer.python_param.module.partition(".")[0]
-        if not (package in sys.modules or (package and find_spec(package))):
-            return f"layer '{layer.name}' needs a python_param whose module is on PYTHONPATH"
     losses = [layer.capped_likelihood_param for layer in net.layer]
     if any(loss.epsilon or loss.HasField("log_epsilon") for loss in losses):
         return "epsilon is set anew for each pace; give it in pace.prototxt"
+    return None
+
+
+def is_importable(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in sys.modules or bool(package and find_spec(package))
+
+
+def _python_problem(net: Message, code: Code) -> str | None:
+    for layer in nets.layers_of(net, "Python"):
+        if not (code.has(module := layer.python_param.module) or is_importable(module)):
+            return (
+                f"layer '{layer.name}' needs a python_param whose module is in {code.folder} or "
+                "on PYTHONPATH"
+            )
     return None
 
 

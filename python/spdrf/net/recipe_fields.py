@@ -79,6 +79,8 @@ class RecipeFields:
             hint = _hint(name.partition(".")[0], list(owners))
             raise SpdrfError(f"'{name}' starts with no layer's name, nor solver or pace{hint}")
         holders, steps = owners[owner], name.removeprefix(f"{owner}.").split(".")
+        if field := _setting(name, holders, steps):
+            return field
         places = [[], *([x] for x in _parameters_of(holders[0]))]
         for start in places:
             if field := _follow(owner, holders, [*start, *steps]):
@@ -98,6 +100,12 @@ class RecipeFields:
 
 def short(name: str) -> str:
     return re.sub(r"\.\w+_param\.", ".", name)
+
+
+def _setting(name: str, holders: list[Message], steps: list[str]) -> Field | None:
+    """A method's own setting goes by its name, as its fields do."""
+    own = [x for holder in holders for x in getattr(holder, "setting", []) if [x.name] == steps]
+    return Field(name, own, own[0].DESCRIPTOR.fields_by_name["value"]) if own else None
 
 
 def _is_repeated(message: Message, field: Any) -> bool:
@@ -163,6 +171,8 @@ def _spelt_out(name: str, message: Message) -> Iterator[str]:
             yield f"{name}.{field.name}"
         elif not _is_repeated(message, field):
             yield from _spelt_out(f"{name}.{field.name}", value)
+        elif field.name == "setting":
+            yield from (f"{name}.{each.name}" for each in value)
         elif field.name not in ("layer", "method"):  # Those go by their own names.
             for place, each in enumerate(value):
                 yield from _spelt_out(f"{name}.{field.name}.{place}", each)

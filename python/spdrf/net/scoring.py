@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdrf.base import hdf5
+from spdrf.base.errors import SpdrfError
 from spdrf.net import backend, nets
 from spdrf.net.arithmetic import Arithmetic
 from spdrf.net.backend import Message, Net
-from spdrf.net.methods import Method
+from spdrf.net.scoring_net import feature_blob, score_blobs
 from spdrf.net.views import View
 from spdrf.stats.scores import Scores, Target, Values, averaged
 
@@ -32,8 +33,7 @@ def sample_file(**columns: NDArray[Any]) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Scorer:
-    net: Message  # With the method's head attached.
-    method: Method
+    net: Message  # A scoring net.
     views: Sequence[View]  # Cached features have them in this order.
     target: Target
     fill: Callable[[Net], None]  # Gives an instance its parameters.
@@ -52,9 +52,9 @@ class Scorer:
                 of_views += _collect(self._instance(_joined(group)), blobs, len(labels), len(group))
         return averaged([self.target.in_labels(scores, targets) for scores in of_views])
 
-    def density(self, source: Path, features: str, labels: Values) -> Values:
-        """At each of `labels`, for the first face of `source`. The head reads `features`."""
-        targets, of_views = self.target.of(labels), []
+    def density(self, source: Path, labels: Values) -> Values:
+        """At each of `labels`, for the first face of `source`."""
+        features, targets, of_views = feature_blob(self.net), self.target.of(labels), []
         for number in range(len(self.views)):
             definition, blobs = self._for_view(number, source, None)
             whole = self._instance(definition)
@@ -94,18 +94,18 @@ class Scorer:
         sums.add("Reduction", sums.add("AbsVal", error), reduction_param=mean)
         net.layer[-1].top[0] = "mae"
         sums.net = nets.with_layers(net, nets.layers_behind(net, ["mae"], []))
-        sums.silence(*{top for layer in sums.net.layer for top in layer.top} - {"mae"})
+        sums.silence(*nets.tops_of(sums.net) - {"mae"})
         return sums.net, count // batch
 
     def _for_view(
         self, number: int, source: Path, sample_weights: Path | None
     ) -> tuple[Message, dict[str, str]]:
-        net = nets.for_testing(nets.reading(self.net, source, sample_weights))
+        net = nets.reading(self.net, source, sample_weights)
         for layer in nets.layers_of(net, nets.FACE_DATA):
             self.views[number].apply(layer)
         for layer in nets.layers_of(net, nets.FEATURE_DATA):
             layer.sample_param.view = number
-        blobs = self.method.model_head.add_scores(net, self.method.median, nets.label_of(net))
+        blobs = score_blobs(net)
         return nets.with_layers(net, nets.layers_behind(net, blobs.values(), [])), blobs
 
     def _instance(self, definition: Message) -> Net:
@@ -136,7 +136,10 @@ def _joined(views: list[Message]) -> Message:
 
 
 def _collect(scorer: Net, blobs: dict[str, str], count: int, views: int) -> list[Scores]:
-    batches = math.ceil(count * views / scorer.blobs[blobs["age"]].count)
+    batch = next(iter(scorer.blobs.values())).shape[0] * views
+    if wide := [blob for blob in blobs.values() if scorer.blobs[blob].count != batch]:
+        raise SpdrfError(f"'{wide[0]}' is a score, so it must have one value for each sample")
+    batches = math.ceil(count * views / batch)
     outputs = backend.collect_outputs(scorer, list(blobs.values()), batches)
     unknown, of_views = np.full(count, np.nan, np.float32), []
     for own in np.moveaxis(outputs.reshape(len(blobs), batches, views, -1), 2, 0):

@@ -7,6 +7,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,31 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import log, replacing, write_text
 from spdrf.net import backend
-from spdrf.net.backend import Solver
+from spdrf.net.backend import Message, Solver
 
 SECONDS_BETWEEN_CHECKS = 0.5
 LOSSES, LOSSES_KEPT, FEWEST_STEPS_A_LOSS = "loss.csv", 50, 5
 # Routing saturates long before this, and then a diverged net's loss stays finite.
 LARGEST_SANE_FEATURE = 1e5
+UNUSED_FIELDS = [
+    "net",
+    "test_net",
+    "test_net_param",
+    "test_state",
+    "test_iter",
+    "test_interval",
+    "snapshot",
+]
+
+
+def settings_from(recipes: Message) -> Message:
+    """For the active device, and without what the driver does by itself: testing and saving."""
+    settings = deepcopy(recipes)
+    for field, _ in recipes.ListFields():
+        if field.name in UNUSED_FIELDS:
+            settings.ClearField(field.name)
+    settings.solver_mode = "GPU" if backend.on_gpu() else "CPU"
+    return settings
 
 
 def solve(

@@ -1,6 +1,5 @@
 """Times whole solver steps of any net, on random input."""
 
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,7 +23,6 @@ class Stepper:
     def __init__(
         self, net: Message, forward_only: bool, hardware: Hardware, settings: Message = None
     ) -> None:
-        backend.log_to(os.devnull)
         hardware.activate()
         net = nets.in_phase(net, "TEST" if forward_only else "TRAIN")
         # Zero weights would time work on zeros.
@@ -62,12 +60,12 @@ def time_net(
     path: Path, iterations: int, forward_only: bool, hardware: Hardware
 ) -> tuple[float, int]:
     """Seconds a step, and the batch size."""
-    backend.log_to(os.devnull)
     net = read_net(path)
     if not net.layer:
         raise SpdrfError(f"{path} has no layers")
-    stepper = Stepper(with_random_input(net), forward_only, hardware)
-    return stepper.seconds_a_step(iterations), stepper.batch_size
+    with backend.running(hardware):
+        stepper = Stepper(with_random_input(net), forward_only, hardware)
+        return stepper.seconds_a_step(iterations), stepper.batch_size
 
 
 def with_random_input(net: Message) -> Message:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.outputs import Outputs
-from spdrf.net import backend
 from spdrf.reporting import differences, table
 from spdrf.reporting.reported_run import ReportedRun
 from spdrf.run.run_folder import RunFolder
+from spdrf.run.stored_results import read_results
 
 SIGNATURE = b'name="generator" content="spdrf"'
 
@@ -18,9 +18,15 @@ SIGNATURE = b'name="generator" content="spdrf"'
 def report(
     runs: Iterable[Path | str] | Path | str, out: Path | str | None = None, *, faces: bool = False
 ) -> Path:
-    """Report on these runs, into `out`: by default the run's folder, or ./report for several.
+    """Write one report.html, with its figures and tables, as `spdrf report` does.
 
-    `faces` also writes a PDF that shows the worst faces of each pace.
+    Args:
+        runs: The folders of runs, sweeps or evaluations.
+        out: The folder to write in. By default the run's own, or ./report for several.
+        faces: Whether to write a PDF that shows the worst faces of each pace too.
+
+    Returns:
+        The page's path.
     """
     paths = [Path(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     given = [run for path in paths for run in RunFolder(path).inner_runs() or [path]]
@@ -58,9 +64,8 @@ def describe_runs(paths: Sequence[Path]) -> str:
 
 
 def _read(paths: Sequence[Path]) -> list[ReportedRun]:
-    backend.log_to(os.devnull)
     common = os.path.commonpath([path.resolve().parent for path in paths])
-    return [ReportedRun.read(path, str(path.resolve().relative_to(common))) for path in paths]
+    return [ReportedRun(str(x.resolve().relative_to(common)), *read_results(x)) for x in paths]
 
 
 def _write(runs: Sequence[Path], outputs: Outputs, faces: bool = False) -> Path:

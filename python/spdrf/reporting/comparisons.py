@@ -20,7 +20,7 @@ def mae_by_noise(runs: Sequence[ReportedRun]) -> Figure | None:
     families: dict[str, dict[float, list[ReportedRun]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         family = table.alike(run, but=("seed", "label_noise"))
-        families[family][run.settings["label_noise"]].append(run)
+        families[family][run.results.settings["label_noise"]].append(run)
     largest = max(families.values(), key=len)
     maes = {noise: table.maes_by_method(largest[noise]) for noise in sorted(largest)}
     names = list(dict.fromkeys(itertools.chain(*maes.values())))
@@ -40,9 +40,9 @@ def mae_by_setting(runs: Sequence[ReportedRun], settings: Settings, name: str) -
     Where the runs have validation faces it shows their error, since that is the one to choose by.
     """
     results = [
-        (place, method, run.results["methods"][method])
+        (place, method, run.results.methods[method].figures)
         for place, run in enumerate(runs)
-        for method in run.methods
+        for method in run.results.methods
     ]
     validated = all("validation_mae" in result for _, _, result in results)
     error, side = ("validation_mae", "Validation") if validated else ("mae", "Test")

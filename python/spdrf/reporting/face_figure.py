@@ -13,8 +13,11 @@ HEIGHT, FACE, GAP, CAPTION, TOP = 4.5, 0.5, 0.045, 0.14, 0.2  # In inches.
 
 
 def paces_with_faces(run: ReportedRun, method: str) -> Figure | None:
-    shown = (run.examples or {}).get(method)
-    if not (shown and method in run.outcomes and run.methods[method].is_ranked):
+    shown = (run.definitions.examples or {}).get(method) if run.definitions else None
+    if (
+        not (shown and method in run.results.outcomes)
+        or run.results.methods[method].method.cross_fits
+    ):
         return None
     paces = list(shown["worst_selected"].items())
     count = min(len(paces), MOST_PACES)
@@ -39,5 +42,7 @@ def paces_with_faces(run: ReportedRun, method: str) -> Figure | None:
     below = 1 - (TOP + FACES_A_PACE * (FACE + CAPTION) + 0.1) / HEIGHT
     figure.text(0.5, below, "Label / prediction", ha="center", size=6)
     axes = charts.gridded(figure, (0.16, 0.09, 0.81, below - 0.11), "Pace", f"Test MAE{run.unit}")
-    figures.plot_paces(axes, run, [x for x in ("drf", "drf-long", method) if x in run.outcomes])
+    figures.plot_paces(
+        axes, run, [x for x in ("drf", "drf-long", method) if x in run.results.outcomes]
+    )
     return charts.with_legend(figure, axes)

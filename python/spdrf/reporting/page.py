@@ -61,7 +61,7 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
             if "." in name
         }
     outputs.remove_outdated(r"groups\.(csv|tex)|figures/(?!.*with-faces)[^/]*\.pdf")
-    trained = [run for run in runs if run.net]
+    trained = [run for run in runs if run.definitions]
     return {
         "runs": runs,
         "figures": drawn,
@@ -79,7 +79,7 @@ def _save_faces(runs: dict[str, ReportedRun], outputs: Outputs) -> None:
     saved = [
         _saved(paces_with_faces(run, method), outputs, f"{prefix}paces-with-faces-{method}")
         for prefix, run in runs.items()
-        for method in run.methods
+        for method in run.results.methods
     ]
     if not any(saved):
         raise SpdrfError(
@@ -91,7 +91,7 @@ def _figures_of(run: ReportedRun, outputs: Outputs, prefix: str) -> list[Json]:
     return [
         saved | {"title": title, "caption": caption}
         for draw, title, caption in FIGURES
-        if run.net or draw in OF_PREDICTIONS
+        if run.definitions or draw in OF_PREDICTIONS
         if (saved := _saved(draw(run), outputs, prefix + draw.__name__.replace("_", "-")))
     ]
 
@@ -107,17 +107,17 @@ def _saved(figure: Figure | None, outputs: Outputs, name: str) -> Json | None:
 
 
 def _beside(benchmark: published.Benchmark, runs: Sequence[ReportedRun]) -> Json:
-    named = [run for run in runs if run.results["data_set"] == benchmark.data_set]
+    named = [run for run in runs if run.results.data.data_set == benchmark.data_set]
     ours = list(filter(benchmark.is_data_of, named))
     matched = {name for row in benchmark.figures for name in row.ours}
     return {
         "benchmark": benchmark,
         "is_run": bool(ours),
-        "others": sorted({name for run in ours for name in run.outcomes} - matched),
+        "others": sorted({name for run in ours for name in run.results.outcomes} - matched),
         "runs": [(run, published.differences(run, benchmark)) for run in ours],
         "look_alikes": [
             run
             for run in named
-            if run.outcomes and not any(x.is_data_of(run) for x in published.BENCHMARKS)
+            if run.results.outcomes and not any(x.is_data_of(run) for x in published.BENCHMARKS)
         ],
     }

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spdrf.net import nets
-from spdrf.net.backend import Message, proto
-from spdrf.net.prototxt import parse_prototxt
+from spdrf.net.backend import Message
 from spdrf.net.recipe import BUILT_IN, load_recipe
 from spdrf.reporting.reported_run import ReportedRun
+from spdrf.run.results import Trained
 
 # Releases of one data set differ by a few images. Further off, it is another data set.
 SIZE_TOLERANCE = 0.02
@@ -42,8 +42,8 @@ class Benchmark:
     test_images: int | None = None  # Of a published split.
 
     def is_data_of(self, run: ReportedRun) -> bool:
-        near = abs(run.results["faces"] / self.images - 1) <= SIZE_TOLERANCE
-        return bool(near and run.results["data_set"] == self.data_set and run.outcomes)
+        near = abs(run.results.data.faces / self.images - 1) <= SIZE_TOLERANCE
+        return bool(near and run.results.data.data_set == self.data_set and run.results.outcomes)
 
 
 SP_DRFS = ("sp", "sp-capped")
@@ -99,15 +99,15 @@ def differences(run: ReportedRun, benchmark: Benchmark) -> list[str]:
 
 
 def _of_protocol(run: ReportedRun, benchmark: Benchmark) -> list[str]:
-    settings, found = run.settings, []
-    if run.results["faces"] != benchmark.images:
-        found.append(f"Data: {run.results['faces']} images; theirs has {benchmark.images}.")
+    settings, found = run.results.settings, []
+    if run.results.data.faces != benchmark.images:
+        found.append(f"Data: {run.results.data.faces} images; theirs has {benchmark.images}.")
     if (settings["protocol"], settings["folds"]) != (benchmark.protocol, benchmark.folds):
         found.append(
             f"Protocol: {settings['protocol']}, with {settings['folds']} folds; theirs is "
             f"{benchmark.protocol_in_words}."
         )
-    elif (tested := max(len(x.row) for x in run.outcomes.values())) != (
+    elif (tested := max(len(x.row) for x in run.results.outcomes.values())) != (
         benchmark.test_images or tested
     ):
         found.append(f"Test set: {tested} images; theirs has {benchmark.test_images}.")
@@ -115,8 +115,8 @@ def _of_protocol(run: ReportedRun, benchmark: Benchmark) -> list[str]:
         found.append("Training: copies of test photographs are left out; their list has some.")
     elif benchmark.protocol == "random":
         found.append("Protocol: the same, but our own random splits, not their lists.")
-    for method in run.outcomes:
-        if (done := len(run.folds(method))) < settings["folds"]:
+    for method in run.results.outcomes:
+        if (done := len(run.results.methods[method].folds)) < settings["folds"]:
             found.append(f"Folds: {method} has finished only {done} of {settings['folds']}.")
     if settings["label_noise"]:
         found.append(f"Labels: {settings['label_noise']:.0%} of the training labels are random.")
@@ -126,17 +126,21 @@ def _of_protocol(run: ReportedRun, benchmark: Benchmark) -> list[str]:
 
 
 def _of_model(run: ReportedRun) -> list[str]:
-    weights, found = run.results["weights"] or "random", []
+    trained, given = run.results.origin, run.definitions
+    assert isinstance(trained, Trained) and given
+    weights, found = trained.weights or "random", []
     if "vgg_face" in weights.lower().replace("-", "_"):
         found.append(f"Weights: {weights}, which by its name is VGG-FACE's, like theirs.")
     else:
         found.append(f"Weights: {weights}; theirs are VGG-FACE's, trained on faces.")
-    if frozen := run.results.get("frozen_layers"):
+    if frozen := trained.frozen_layers:
         found.append(
             f"Fine-tuning: {frozen[0]} to {frozen[-1]} are frozen; they train every layer."
         )
     paper = load_recipe(BUILT_IN / "vgg_face").net
-    ours, theirs = ([x.name for x in nets.layers_of(net, *nets.FILLED)] for net in (run.net, paper))
+    ours, theirs = (
+        [x.name for x in nets.layers_of(net, *nets.FILLED)] for net in (given.net, paper)
+    )
     if ours != theirs:
         listed = ", ".join(ours if len(ours) <= len(theirs) else [*ours[:2], "...", *ours[-3:]])
         found.append(f"Net: its weighted layers are {listed}; theirs is VGG-16 to fc7.")
@@ -146,22 +150,23 @@ def _of_model(run: ReportedRun) -> list[str]:
         (nets.ROUTING, "forest_param"),
         (nets.LOSS, "capped_likelihood_param"),
     ):
-        own, other = (getattr(nets.layers_of(net, kind)[0], field) for net in (run.net, paper))
+        own, other = (getattr(nets.layers_of(net, kind)[0], field) for net in (given.net, paper))
         skipped = ("mean_value", "scale", "source", "seed")
         found += _of_fields(
             kind, own, other, [x.name for x in own.DESCRIPTOR.fields if x.name not in skipped]
         )
-    framing = run.folder.framing()
+    framing = given.framing
     align = framing.align if framing else "unrecorded"
     return [*found, f"Alignment: {align}, to our own template; theirs is by MTCNN."]
 
 
 def _of_schedule(run: ReportedRun) -> list[str]:
     paper = load_recipe(BUILT_IN / "vgg_face")
-    solver = parse_prototxt(run.folder.path / "recipe/solver.prototxt", proto.SolverParameter())
+    if not (own := run.definitions and run.definitions.recipe):
+        return ["Schedule: unknown, since the run's copy of its recipe cannot be read."]
     return [
-        *_of_fields("Solver", solver, paper.solver, SOLVER_SCHEDULE),
-        *_of_fields("Paces", run.pace_settings, paper.pace, PACE_SCHEDULE),
+        *_of_fields("Solver", own.solver, paper.solver, SOLVER_SCHEDULE),
+        *_of_fields("Paces", own.pace, paper.pace, PACE_SCHEDULE),
         "Loss: the authors' released code minimises squared error, so its rate does not carry "
         "over. Ours is our own, as are the leaves' variance floor and epsilon.",
         "Checkpoint: never chosen on test faces; the authors' Caffe scripts report the best there.",

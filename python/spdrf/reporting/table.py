@@ -26,12 +26,16 @@ LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicirc
 def rows_of(runs: Sequence[ReportedRun], settings: Settings) -> list[Json]:
     rows, best = [], differences.best_by_validation(runs)
     for place, run in enumerate(runs):
-        for method in run.methods:
-            result = run.results["methods"][method]
+        for method in run.results.methods:
+            result = run.results.methods[method].figures
             row = {"run": run.name, "method": method, "folds": len(result["folds"])}
-            row |= {name: run.settings[name] for name in ("protocol", "seed", "label_noise")}
+            row |= {
+                name: run.results.settings[name] for name in ("protocol", "seed", "label_noise")
+            }
             row |= _with_bounds(result, WITH_INTERVALS) | {x: result.get(x) for x in PLAIN}
-            row |= _with_bounds(result, LATER_WITH_INTERVALS) | {"of_folds": run.settings["folds"]}
+            row |= _with_bounds(result, LATER_WITH_INTERVALS) | {
+                "of_folds": run.results.settings["folds"]
+            }
             paired = differences.paired_with_first(runs, run, method)
             row["first_run"] = paired.get("first_run")
             row |= _with_bounds(paired, ["mae_minus_first"])
@@ -45,8 +49,8 @@ def group_rows(runs: Sequence[ReportedRun]) -> list[Json]:
         {"run": run.name, "method": method, "column": column, "group": name, "n": own["n"]}
         | _with_bounds(own, OF_GROUPS)
         for run in runs
-        for method in run.methods
-        for column, groups in run.results["methods"][method].get("groups", {}).items()
+        for method in run.results.methods
+        for column, groups in run.results.methods[method].figures.get("groups", {}).items()
         for name, own in groups.items()
     ]
 
@@ -122,11 +126,12 @@ def alike(run: ReportedRun, but: Sequence[str]) -> str:
         "shards",
         "changes",
         "weights_revision",
+        "frozen_layers",
         *but,
-        *["data", "splits"] * (run.results["data"] == "synthetic"),
+        *(["data", "splits"] if run.results.is_synthetic else []),
     }
-    settings = [x for x in run.settings.items() if x[0] not in ignored and x[1] is not None]
-    folds = {fold["fold"] for method in run.methods for fold in run.folds(method)}
+    settings = [x for x in run.results.settings.items() if x[0] not in ignored and x[1] is not None]
+    folds = {fold for method in run.results.methods for fold in run.results.methods[method].folds}
     return repr((sorted(settings), sorted(folds)))
 
 
@@ -135,10 +140,12 @@ def maes_by_method(runs: Sequence[ReportedRun]) -> dict[str, list[float]]:
     first: dict[str, object] = {}
     by_seed: dict[str, dict[int, float]] = defaultdict(dict)
     for run in runs:
-        for method in run.outcomes:
-            own = run.methods[method], len(run.folds(method))
+        for method in run.results.outcomes:
+            own = run.results.methods[method].method, len(run.results.methods[method].folds)
             if first.setdefault(method, own) == own:
-                by_seed[method][run.settings["seed"]] = run.results["methods"][method]["mae"]
+                by_seed[method][run.results.settings["seed"]] = run.results.methods[method].figures[
+                    "mae"
+                ]
     return {method: list(maes.values()) for method, maes in by_seed.items()}
 
 

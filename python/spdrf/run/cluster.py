@@ -1,62 +1,39 @@
-"""A Dask cluster as an executor whose workers each take one job at a time, on all their cores."""
+"""A Dask cluster's workers, each of which takes one job at a time on all its cores.
 
-import queue
-import threading
+Jobs are handed to named workers. Left to itself, even with a resource that each worker has once,
+Dask queues a job for each of a worker's threads, and a worker that joins later gets none of them.
+"""
+
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from spdrf.base.errors import SpdrfError
+from spdrf.base.progress import Progress
+from spdrf.net import backend
 
-SECONDS_BETWEEN_LOOKS = 0.2
 
+@dataclass(frozen=True)
+class Pool:
+    client: Any
+    gpu: int | None
 
-class Cluster:
-    """Left to itself, Dask would give a worker a job for each of its threads."""
+    def workers(self) -> dict[Any, int | None]:
+        """The address of each one that is there just now, and its GPU."""
+        with _noticing_its_loss():
+            return dict.fromkeys(self.client.nthreads(), self.gpu)
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self._waiting: queue.SimpleQueue[tuple[Future[None], Callable[..., None], object]]
-        self._waiting = queue.SimpleQueue()
-        self._running: dict[str, tuple[Any, Future[None]]] = {}  # By worker.
-        self.closed = threading.Event()
-
-    def submit(self, work: Callable[..., None], job: object) -> Future[None]:
-        future: Future[None] = Future()
-        self._waiting.put((future, work, job))
+    def submit(self, worker: Any, work: Callable[[Progress], None]) -> Future[None]:
+        executor = self.client.get_executor(workers=[worker], allow_other_workers=True, pure=False)
+        with _noticing_its_loss():
+            future: Future[None] = executor.submit(_work_until_abandoned, work)
         return future
-
-    def hand_out(self) -> None:
-        """Until it is closed. Workers may come and go meanwhile."""
-        try:
-            while not self.closed.wait(SECONDS_BETWEEN_LOOKS):
-                self._collect()
-                for worker in self._client.nthreads().keys() - self._running.keys():
-                    if not self._waiting.empty():
-                        self._start(worker, *self._waiting.get())
-        except Exception as error:  # The thread that waits for the jobs must hear of it.
-            lost = SpdrfError(f"the cluster was lost: {error}. Finished work is kept")
-            for _, future in self._running.values():
-                future.set_exception(lost)
-            while not self.closed.wait(SECONDS_BETWEEN_LOOKS):
-                if not self._waiting.empty():
-                    self._waiting.get()[0].set_exception(lost)
-
-    def _start(self, worker: str, future: Future[None], *call: object) -> None:
-        task = self._client.submit(*call, workers=[worker], allow_other_workers=True, pure=False)
-        self._running[worker] = task, future
-
-    def _collect(self) -> None:
-        for worker, (task, future) in list(self._running.items()):
-            if task.done():
-                error = task.exception()
-                del self._running[worker]
-                future.set_exception(error) if error else future.set_result(None)
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Cluster]:
+def connected(address: str, gpu: int | None) -> Iterator[Pool]:
     from distributed import Client, KilledWorker
 
     try:
@@ -64,22 +41,33 @@ def connected(address: str) -> Iterator[Cluster]:
     except ValueError as error:
         raise SpdrfError(f"'{address}' is not an address like tcp://HOST:8786: {error}") from error
     with client:
-        cluster = Cluster(client)
-        thread = threading.Thread(target=cluster.hand_out, daemon=True)
-        thread.start()
         try:
-            yield cluster
+            yield Pool(client, gpu)
         except KilledWorker as error:
             raise SpdrfError(f"a job killed each worker that tried it: {error}") from error
-        finally:
-            cluster.closed.set()
-            thread.join()
+        except CancelledError as error:
+            raise SpdrfError("the cluster was lost. Finished work is kept") from error
 
 
-def own_worker() -> tuple[int, Callable[[], bool]]:
-    """In a job: its worker's cores, and a test of whether the command that sent it has gone."""
+@contextmanager
+def _noticing_its_loss() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Dask's errors share no base class.
+        raise SpdrfError(f"the cluster was lost: {error}. Finished work is kept") from error
+
+
+def _work_until_abandoned(work: Callable[[Progress], None]) -> None:
     from distributed import get_worker
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    return worker.state.nthreads, lambda: task.state == "cancelled"
+    backend.set_thread_count(worker.state.nthreads)  # Dask's nanny sets OMP_NUM_THREADS=1.
+
+    class Stoppable(Progress):
+        def advance(self, steps: int) -> None:
+            if task.state == "cancelled":  # The command that sent it has gone.
+                raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        work(Stoppable(quiet=True))

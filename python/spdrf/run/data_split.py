@@ -11,8 +11,8 @@ from spdrf.data import names, synthetic
 from spdrf.data.face_store import framing_of, joined, load_faces
 from spdrf.data.faces import Faces
 from spdrf.data.framing import Framing
+from spdrf.data.intake import DEFAULT_SIDE
 from spdrf.data.people import person_keys
-from spdrf.data.preparation import DEFAULT_SIDE
 from spdrf.run.options import Options
 from spdrf.stats import splits
 from spdrf.stats.splits import TEST, TRAIN, VALIDATION, Sides
@@ -25,34 +25,34 @@ class DataSplit:
     faces: Faces
     protocol: str
     sides: Sides
+    written: int  # When the faces' file was.
 
     @staticmethod
     def load(options: Options, side: int | None, like: Framing | None) -> "DataSplit":
         """Photographs are cut `like` those of the starting weights, if those say."""
-        reading, old = options.reading, options.old_rules
+        reading = options.reading
         if options.data is None:
             faces = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
         else:
-            faces = load_faces(Path(options.data), side, like, reading, crops_whole=old)
-        marks = [""] * len(faces) if old else faces.splits
+            faces = load_faces(Path(options.data), side, like, reading)
+        marks = faces.splits
         protocol = "given" if options.test_data else _protocol(options, any(marks))
         if options.test_data:
-            test = load_faces(Path(options.test_data), faces.side, framing_of(faces), reading, old)
-            if faces.labels_are_ages and not (test.labels_are_ages or old):
+            test = load_faces(Path(options.test_data), faces.side, framing_of(faces), reading)
+            if faces.labels_are_ages and not test.labels_are_ages:
                 raise SpdrfError(
                     f"the labels of {options.test_data} run from {test.labels.min():g} to "
                     f"{test.labels.max():g}, unlike the training ages. If neither are ages, give "
                     "--columns label=NAME"
                 )
             faces = joined(faces, test)
-            marks = _with_test_set(marks, [""] * len(test) if old else test.splits, options)
+            marks = _with_test_set(marks, test.splits, options)
 
-        subjects = faces.subjects if old else person_keys(faces.subjects)
-        copies = splits.linked_groups(faces.photos) if old else faces.copies
-        if not old and any(named := names.people_named(faces.paths)):
+        subjects, copies = person_keys(faces.subjects), faces.copies
+        if any(named := names.people_named(faces.paths)):
             linked = splits.linked_groups(subjects, named)
             subjects = [
-                f"{x}" * bool(a or b) for x, a, b in zip(linked, subjects, named, strict=True)
+                str(x) if a or b else "" for x, a, b in zip(linked, subjects, named, strict=True)
             ]
         people = splits.linked_groups(subjects, copies.tolist())
         validation = unused = np.zeros(len(faces), bool)
@@ -62,7 +62,16 @@ class DataSplit:
         else:
             grouped = subjects, copies.tolist()
             held_out = splits.held_out_rows(protocol, options.folds, *grouped, options.seed)
-        return DataSplit(faces, protocol, Sides(held_out, people, copies, validation, unused))
+        sides = Sides(held_out, people, copies, validation, unused)
+        return DataSplit(faces, protocol, sides, faces.file.stat().st_mtime_ns)
+
+    @property
+    def fold_count(self) -> int:
+        return len(self.sides.held_out)
+
+    def refuse_if_changed(self) -> None:
+        if self.faces.file.stat().st_mtime_ns != self.written:
+            raise SpdrfError(f"{self.faces.file} has changed since the run began")
 
     def digest(self) -> str:
         """Of what the splits follow from, besides the seed."""

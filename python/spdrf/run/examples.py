@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from spdrf.base.files import Json
 from spdrf.data import images
 from spdrf.data.faces import Faces
-from spdrf.net.methods import Rule
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 
@@ -19,12 +18,13 @@ def find_examples(run: RunFolder, faces: Faces) -> Json:
     found = {}
     for name, method in run.methods().items():
         folds = run.finished_folds(method)
-        if not folds or not (method.is_ranked or method.selection == Rule.CROSSFIT):
+        if not folds or not method.selects:
             continue
+        folders = {number: run.folder_of(method, folds[0], number) for number in method.numbered}
         ranked = {
-            stage.number: (run.folder_of(stage, folds[0]), run.folder_of(stage.after, folds[0]))
-            for stage in method.stages
-            if stage.after and run.folder_of(stage.after, folds[0]).finished
+            number: (folder, folders[number - 1])
+            for number, folder in folders.items()
+            if number - 1 in folders and folders[number - 1].finished
         }
         if not ranked:
             continue

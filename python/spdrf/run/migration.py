@@ -1,8 +1,7 @@
-"""Opens runs of earlier formats. No other module knows what those were like.
+"""Opens runs and models of earlier formats. No other module knows what those were like.
 
 Reading such a run changes nothing in it: the upgrade is applied to a temporary folder of links.
-Going on with it upgrades it in place. It then keeps the rules that it began with, so that all its
-folds are trained alike.
+Going on with a run of format 3 upgrades it in place. Earlier ones cannot go on.
 """
 
 import shutil
@@ -22,16 +21,17 @@ from spdrf.data.ages import look_like_ages
 from spdrf.data.face_store import load_faces
 from spdrf.data.identities import Identities, Seen, keys_of_names, keys_of_people, keys_of_rows
 from spdrf.net import methods, nets
-from spdrf.net.backend import proto
+from spdrf.net.backend import Message
+from spdrf.net.plugins import HEADS, RULES
 from spdrf.net.prototxt import PaceParameter, parse_prototxt
-from spdrf.net.recipe import Recipe, define_method, digests
+from spdrf.net.recipe import method_blocks
+from spdrf.net.scoring_net import scoring_net
 from spdrf.net.views import scoring_views
+from spdrf.rules import Method
 from spdrf.run.outcomes import Outcome
 from spdrf.run.pace_folder import PaceFolder, reading
-from spdrf.run.run_folder import FORMAT, RunFolder
+from spdrf.run.run_folder import BLOCK, FORMAT, SCORING_NET, RunFolder
 from spdrf.stats.splits import linked_groups
-
-CAPPED_SHARE = 0.02  # The default of formats 1 and 2.
 
 
 def open_run(path: Path) -> RunFolder:
@@ -42,13 +42,28 @@ def open_run(path: Path) -> RunFolder:
         return run
     lease = tempfile.TemporaryDirectory()
     view = RunFolder(Path(lease.name), lease)
-    for entry in path.absolute().glob("[!.]*"):
-        # Only format 1 has files to upgrade below the top.
-        for file in [entry, *entry.rglob("*")] if stored == 1 else [entry]:
-            link = view.path / file.relative_to(path.absolute())
-            link.mkdir() if stored == 1 and file.is_dir() else link.symlink_to(file)
+
+    def link(entry: Path, copy: Path, depth: int) -> None:
+        if not (depth and entry.is_dir()):
+            return copy.symlink_to(entry)
+        copy.mkdir(exist_ok=True)
+        for inner in entry.glob("[!.]*"):
+            link(inner, copy / inner.name, depth - 1)
+
+    link(path.absolute(), view.path, 4 if stored == 1 else 2)  # As deep as the upgrade writes.
     _upgrade(view)
     return view
+
+
+def why_closed(run: RunFolder) -> str | None:
+    """Why that run cannot go on."""
+    settings = run.settings()
+    if settings["format"] >= 3 and not settings.get("old_rules"):
+        return None
+    return (
+        "its run began before version 0.3, which splits and trains otherwise, so it cannot go on. "
+        "It still opens for predict, evaluate, report, export and --weights"
+    )
 
 
 def upgrade_in_place(run: RunFolder) -> None:
@@ -57,22 +72,12 @@ def upgrade_in_place(run: RunFolder) -> None:
             _upgrade(run)
 
 
-def keeps_old_rules(path: Path) -> bool:
-    """Whether a run there began under format 1 or 2."""
-    settings = RunFolder(path).settings() if RunFolder(path).exists else {"format": FORMAT}
-    return bool(settings["format"] < FORMAT or settings.get("old_rules"))
-
-
-def with_old_rules(recipe: Recipe) -> Recipe:
-    """Every leaf moves, the cap is a fixed share, and labels of any kind are mirrored."""
-    net, pace = deepcopy(recipe.net), deepcopy(recipe.pace)
-    for layer in nets.layers_of(net, nets.LOSS):
-        layer.capped_likelihood_param.min_leaf_mass = 0
-    for layer in nets.layers_of(net, nets.FACE_DATA):
-        layer.face_param.mirror = layer.face_param.mirror
-    if not pace.WhichOneof("cap"):
-        pace.capped_share = CAPPED_SHARE
-    return replace(recipe, net=net, pace=pace)
+def scoring_net_of(method: Method, net: Message) -> Message:
+    """For a model that does not store it. Its head can only be one of the package's."""
+    if method.head not in HEADS.ours:
+        raise SpdrfError(f"method {method.name} needs the head {method.head} in the package")
+    head = HEADS.of(method, {})
+    return scoring_net(head.attach(deepcopy(net)), nets.features_of(net), head, method.median)
 
 
 def seen_by(run: RunFolder, fold: int, pace: PaceFolder) -> Seen:
@@ -95,7 +100,7 @@ def _seen_in_its_data(run: RunFolder, pace: PaceFolder) -> Seen | None:
     training, settings = pace.column("training"), run.settings()
     with suppress(SpdrfError):
         source = Path(run.read_json("results.json")["data"])
-        faces = load_faces(source, settings["face_size"], run.framing(), crops_whole=True)
+        faces = load_faces(source, settings["face_size"], run.framing())
         if len(faces) + (settings.get("test_faces") or 0) == len(training):
             return Identities(faces).of(training[: len(faces)])
     log.warning(
@@ -107,37 +112,53 @@ def _seen_in_its_data(run: RunFolder, pace: PaceFolder) -> Seen | None:
 
 def _upgrade(run: RunFolder) -> None:
     """Each step may be repeated, and settings.json changes last."""
-    settings, given = run.settings(), run.path / "recipe"
-    if settings["format"] == FORMAT:
+    settings = run.settings()
+    if (stored := settings["format"]) == FORMAT:
         return
-    pace = parse_prototxt(given / "pace.prototxt", PaceParameter())
-    solver = parse_prototxt(given / "solver.prototxt", proto.SolverParameter())
-    if settings["format"] == 1:
-        _upgrade_format_1(run, pace)
-    recipe = with_old_rules(Recipe(given, run.net(), solver, pace, {}))
-    labels = None
-    for scores in run.path.glob("*/fold-*/pace-*/scores.h5"):
-        with suppress(DamagedError):  # The run's command repairs that, once it is upgraded.
-            labels = PaceFolder(scores.parent).column("given_label")
-            break
-    upgraded = {name: value for name, value in settings.items() if name != "parts"}
-    upgraded |= digests(recipe.net, recipe.solver, recipe.pace) | {
-        "format": FORMAT,
-        "old_rules": True,
-        "shards": settings.get("parts"),
-        "views": list(map(asdict, scoring_views([], mirror=True, most=None))),
-        "labels_are_ages": labels is None or look_like_ages(labels.astype(np.float64)),
-    }
-    if (run.path / "results.json").exists():
-        run.write_json("results.json", run.read_json("results.json") | {"settings": upgraded})
+    if stored == 1:
+        _upgrade_format_1(run)
+    for name in (file.parent.name for file in list(run.path.glob(f"*/{BLOCK}"))):
+        with suppress(DamagedError):  # Using that method says so, and its command repairs it.
+            method = _with_stages(run.block(name))
+            run.write_method(method)
+            write_text(run.path / name / SCORING_NET, str(scoring_net_of(method, run.net())))
+    upgraded = {name: x for name, x in settings.items() if name not in ("parts", "old_rules")}
+    upgraded["format"] = FORMAT
+    if stored < 3:
+        upgraded["views"] = list(map(asdict, scoring_views([], mirror=True, most=None)))
+        upgraded["labels_are_ages"] = _labels_are_ages(run)
+    with suppress(SpdrfError):  # A model opens without this file.
+        results = run.read_json("results.json")
+        results = _with_figures(run, results) if stored == 1 else results
+        people = "known" if results.get("seen_in_training") else "unknown"
+        later = dict.fromkeys(["test_data", "weights_revision"]) | {
+            "precision": "",
+            "people": people,
+        }
+        later |= {"skipped": [], "frozen_layers": []}
+        run.write_json("results.json", later | results | {"settings": upgraded})
+        upgraded = upgraded | {"frozen_layers": results.get("frozen_layers")}
     run.write_json("settings.json", upgraded)
 
 
-def _upgrade_format_1(run: RunFolder, pace: object) -> None:
+def _with_stages(method: Method) -> Method:
+    return replace(method, stages=tuple(RULES.of(method, {}).stages(method)))
+
+
+def _labels_are_ages(run: RunFolder) -> bool:
+    for scores in run.path.glob("*/fold-*/pace-*/scores.h5"):
+        with suppress(DamagedError):
+            labels = PaceFolder(scores.parent).column("given_label")
+            return look_like_ages(labels.astype(np.float64))
+    return True
+
+
+def _upgrade_format_1(run: RunFolder) -> None:
     """It has only the paper's methods, which predict the mean and have no intervals."""
-    for name in methods.PAPERS:
-        if (run.path / name).is_dir():
-            write_text(run.path / name / "method.prototxt", define_method(name, pace).to_prototxt())
+    pace = parse_prototxt(run.path / "recipe/pace.prototxt", PaceParameter())
+    for name, method in methods.merged(method_blocks(pace), pace).items():
+        if name in methods.PAPERS and (run.path / name).is_dir():
+            run.write_method(_with_stages(method))
     for folder in map(PaceFolder, run.path.glob("*/fold-*/pace-*")):
         with suppress(DamagedError):  # Or unfinished.
             with reading(folder.scores_file) as file:
@@ -150,8 +171,6 @@ def _upgrade_format_1(run: RunFolder, pace: object) -> None:
                 folder.sample_weights, {"capped": capped, "test": ~training, "given_label": labels}
             )
             _add(folder.scores_file, ages)
-    if (run.path / "results.json").exists():
-        run.write_json("results.json", _with_figures(run, run.read_json("results.json")))
 
 
 def _add(path: Path, datasets: Json) -> None:

@@ -1,12 +1,9 @@
 """The options that decide a run's results."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import Json
 from spdrf.data.sources import Reading
-from spdrf.net import hub
 from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes
 from spdrf.stats.splits import check_protocol
@@ -16,7 +13,7 @@ DEMO, DEFAULT_RECIPE = "demo", "clip_frozen"
 
 @dataclass(frozen=True)
 class Options:
-    """Those of `spdrf train`. Another process can load a run from them."""
+    """Those of `spdrf train`."""
 
     data: str | None
     recipe: str
@@ -30,10 +27,10 @@ class Options:
     validation: float | None = None
     hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
     reading: Reading = Reading()  # noqa: RUF009
-    workers_gpu: int | None = None  # That of a cluster's workers, which this machine need not have.
     changes: Changes = ()
     by: tuple[str, ...] = ()
-    old_rules: bool = False  # For going on with a run of an earlier format.
+    fold: int | None = None  # The only one to run.
+    scores_only: bool = False  # Stop before each method's last pace, which trains its model.
 
     def __post_init__(self) -> None:
         if self.methods == ():
@@ -51,15 +48,3 @@ class Options:
                 "--test-data needs --data, and takes the place of --protocol and --folds"
             )
         check_protocol(self.protocol or "subject", self.folds)
-
-    def portable(self, recipe: Path) -> "Options":
-        """For a process with another working folder."""
-        paths = {"data": self.data, "test_data": self.test_data, "weights": self.weights}
-        absolute: Json = {
-            name: str(Path(path).absolute())
-            for name, path in paths.items()
-            if path and not path.startswith(hub.PREFIX)
-        }
-        if self.workers_gpu is not None:
-            absolute["hardware"] = replace(self.hardware, gpu=self.workers_gpu)
-        return replace(self, recipe=str(recipe.absolute()), **absolute)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from spdrf.base.files import Json
 from spdrf.data.groups import Groups
-from spdrf.net.methods import Method
+from spdrf.rules import Method
 from spdrf.run.pace_folder import calibration_in
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, metrics

@@ -2,108 +2,87 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import Json
 from spdrf.base.progress import Progress
-from spdrf.data.identities import Seen
-from spdrf.net import backend
-from spdrf.net.backend import Message
-from spdrf.net.learner import Learner
-from spdrf.net.methods import Rule
+from spdrf.net import backend, solving
+from spdrf.net.trainer import SolverRun, Trainer
 from spdrf.run.pace_folder import PaceFolder
-from spdrf.run.run_folder import CONSTANT_LAYERS, RunFolder
+from spdrf.run.plan import Plan
+from spdrf.run.recording import Recorder
 from spdrf.run.schedule import Pace, Schedule
-from spdrf.run.selecting import Selector, unseen_faces
-from spdrf.stats import intervals
-from spdrf.stats.metrics import summarise
-from spdrf.stats.scores import Scores, Target, Values, averaged
+from spdrf.run.selecting import Selector
+from spdrf.stats.scores import Scores, Values, averaged
 from spdrf.stats.selection import Selection
-from spdrf.stats.wrong_labels import find_wrong_labels
-
-# With more folds than this, or with --set, no model repeats the frozen layers.
-MOST_FOLDS_KEPT_WHOLE = 10
 
 
-@dataclass
 class PaceLoop:
-    """Each pace depends only on files of the one before, so a rerun resumes exactly."""
+    """One method on one fold. A pace depends only on the files of those before it."""
 
-    learner: Learner
-    settings: Message  # pace.prototxt
-    run: RunFolder
-    schedule: Schedule
-    seen: Seen
-    progress: Progress
-
-    def __post_init__(self) -> None:
-        self.method, self.fold = self.schedule.method, self.schedule.fold
+    def __init__(
+        self, plan: Plan, schedule: Schedule, trainer: Trainer, progress: Progress
+    ) -> None:
+        self.plan, self.schedule, self.trainer, self.progress = plan, schedule, trainer, progress
+        self.method, self.fold = schedule.method, schedule.fold
+        self.head = plan.recipe.head(self.method)
         labels = self.fold.labels[self.fold.training]
-        self.target = self.method.model_head.target(labels, self.method.square_root)
+        self.target = self.head.target(labels, self.method.square_root)
+        self.scorer = trainer.scorer(
+            plan.methods[self.method.name].scoring_net,
+            trainer.network.views_of(self.method),
+            self.target,
+        )
+        self.selector = Selector(plan.recipe, schedule, self.head.has_distribution)
+        self.recorder = Recorder(plan, schedule, trainer, self.scorer)
         self._model_in_memory: Path | None = None
 
     def finish(self) -> None:
-        with self.run.writing_fold(self.method.name, self.fold.number):
-            for pace in self.schedule.work:
-                row = pace.folder.row() if pace.folder.finished else self._run(pace)
-                if pace is not self.schedule.calibration:
-                    self.progress.show(self.fold.number, self.method.name, row)
-                    self._remove_spent_models(pace)
+        for pace in self.schedule.work:
+            if not pace.folder.finished:
+                started = time.monotonic()
+                selection = self.selector.select(pace)
+                self.recorder.write_weights(pace, selection)
+                if pace.parts:
+                    scores = self._cross_fit(pace, selection)
+                else:
+                    self._train(pace, pace.folder, selection, self.fold.seed_of(0))
+                    scores = self._score(pace, selection)
+                self.recorder.finish(pace, selection, scores, started)
+                self._model_in_memory = None if pace.parts else pace.folder.model
+            if pace is not self.schedule.calibration:
+                self.progress.show(self.fold.number, self.method.name, pace.folder.row())
+                self.recorder.remove_spent_models(pace)
 
-    def _run(self, pace: Pace) -> Json:
-        started = time.monotonic()
-        ranked_by = pace.ranked_by.scores() if pace.ranked_by else None
-        selection = Selector(self.settings, self.schedule).select(pace, ranked_by)
-        pace.folder.write_sample_weights(self.fold, self.target, selection, ranked_by)
-        if pace.parts:
-            scores = self._cross_fit(pace, selection)
-        else:
-            scores = self._train(pace, pace.folder, selection, self.fold.seed_of(0))
-        row = self._row(pace, selection, scores)
-        if not pace.parts:
-            self._save(pace, row)
-        row["seconds"] = time.monotonic() - started
-        pace.folder.finish(scores, row)
-        return row
-
-    def _save(self, pace: Pace, row: Json) -> None:
-        note = None
-        if is_kept(self.schedule, pace):
-            preprocessing = self.learner.preprocessing
-            card = self.run.card(self.method, self.fold.number, pace.folder, row, preprocessing)
-            note = replace(card, seen=self.seen).to_json()
-        whole = keeps_whole(self.schedule, pace, self.run.settings(), self.learner)
-        self.learner.save(pace.folder.model_file(whole), whole, note)
-        self._model_in_memory = pace.folder.model
-        if note and self.fold.test.any():
-            models = [self.run.path / CONSTANT_LAYERS] * (not whole) + [pace.folder.model]
-            scorer, source = self.learner.scorer(self.method, self.target)
-            pace.folder.write_test_net(self.fold, scorer, source, models)
-
-    def _train(self, pace: Pace, folder: PaceFolder, selection: Selection, seed: int) -> Scores:
+    def _train(self, pace: Pace, folder: PaceFolder, selection: Selection, seed: int) -> None:
         if not pace.continues:
-            self.learner.start(seed, self.target, self.fold.labels, self.fold.training)
+            self.trainer.start(self.head, seed, self.target, self.fold.labels, self.fold.training)
         elif not pace.continues.model.exists():
             raise SpdrfError(
                 f"{pace.continues.model} is gone; to redo a pace, remove all of "
                 f"{pace.continues.path.parent}"
             )
         elif pace.continues.model != self._model_in_memory:
-            self.learner.load(pace.continues.model)
-        backend.label_log(folder.path.relative_to(self.run.path).as_posix())
-        self.learner.train(
+            self.trainer.load(pace.continues.model)
+        backend.label_log(folder.path.relative_to(self.plan.folder.path).as_posix())
+        rate_share = self.plan.recipe.pace.pace_rate_share if pace.continues else 1.0
+        run = SolverRun(
             folder.sample_weights,
             selection.log_epsilon if self.method.capped else -math.inf,
             pace.steps,
-            self.method.rate_share * (self.settings.pace_rate_share if pace.continues else 1.0),
+            self.method.rate_share * rate_share,
             self.fold.seed_of(1 + pace.number),
-            self.progress.advance,
         )
-        scores = self.learner.score(self.fold.labels, self.method, self.target)
+        self.trainer.train(run, self.progress.advance)
+
+    def _score(self, pace: Pace, selection: Selection) -> Scores:
+        scores = self.scorer.score(self.trainer.source(), self.fold.labels)
+        spread = [scores.variance, scores.log_likelihood] if self.head.has_distribution else []
+        if not all(np.isfinite(values).all() for values in (scores.age, *spread)):
+            raise solving.diverged("in its last steps")
         if not pace.continues:
             trained_on = np.flatnonzero(self.fold.training)[selection.selected]
             _refuse_a_dead_net(scores.mean[trained_on], self.fold.labels[trained_on])
@@ -116,72 +95,14 @@ class PaceLoop:
             if not folder.finished:
                 rest = replace(selection, weight=selection.weight * ~part[training])
                 folder.write_sample_weights(self.fold, self.target, rest, None)
-                seed = self.fold.seed_of(0, pace.number, number)
-                folder.finish(self._train(pace, folder, rest, seed), {})
+                self._train(pace, folder, rest, self.fold.seed_of(0, pace.number, number))
+                folder.finish(self._score(pace, rest), {})
             of_parts.append(folder.scores())
         scores = averaged(of_parts)
         for part, own in zip(pace.parts, of_parts, strict=True):
             for name, values in vars(scores).items():
                 values[part] = getattr(own, name)[part]
         return scores
-
-    def _row(self, pace: Pace, selection: Selection, scores: Scores) -> Json:
-        fold = self.fold
-        row: Json = {
-            "pace": pace.number,
-            "share": float(selection.selected.mean()),
-            "lambda": selection.threshold if math.isfinite(selection.threshold) else None,
-            "epsilon": selection.epsilon,
-            "log_epsilon": selection.log_epsilon if math.isfinite(selection.log_epsilon) else None,
-            "capped": int(selection.capped.sum()),
-            **summarise(fold.labels[fold.test], scores.age[fold.test]),
-            "device": self.learner.hardware.device,
-            "precision": backend.precision_of(self.learner.net),
-        }
-        if fold.validation.any():
-            validated = summarise(fold.labels[fold.validation], scores.age[fold.validation])
-            row["validation_mae"] = validated["mae"]
-        if selection.wrong_share is not None:
-            row["wrong_share"] = selection.wrong_share
-        if self.target != Target():
-            row["target"] = asdict(self.target)
-        if not pace.parts and (calibration := self._calibrate(pace, scores)):
-            row["calibration"] = asdict(calibration)
-        return row
-
-    def _calibrate(self, pace: Pace, scores: Scores) -> intervals.Calibration | None:
-        """On faces that the model, or one trained like it, never saw."""
-        unseen, crossfit = (
-            unseen_faces(self.schedule, scores),
-            self.method.selection == Rule.CROSSFIT,
-        )
-        if not unseen and crossfit and pace.ranked_by:
-            unseen = self.fold.training, pace.ranked_by.scores()
-        if not unseen or unseen[0].sum() < intervals.FEWEST_FACES:
-            return None
-        labels, predictions = self.fold.labels[unseen[0]], unseen[1].age[unseen[0]]
-        trust = 1 - find_wrong_labels(labels, predictions).chance if crossfit else 1.0
-        return intervals.calibrate(labels, predictions, trust * np.ones(len(labels)))
-
-    def _remove_spent_models(self, latest: Pace) -> None:
-        done = [pace for pace in self.schedule.paces if pace.number <= latest.number]
-        best = latest
-        if self.method.stop_on_validation:
-            finished = (pace for pace in self.schedule.paces if pace.folder.finished)
-            best = min(finished, key=lambda pace: pace.folder.row()["validation_mae"])
-        for pace in done:
-            if pace.number and pace is not latest and pace is not best:
-                pace.folder.remove_model()
-
-
-def is_kept(schedule: Schedule, pace: Pace) -> bool:
-    """Whether the pace's model may outlast the run."""
-    return pace.number == 0 or pace is schedule.paces[-1] or schedule.method.stop_on_validation
-
-
-def keeps_whole(schedule: Schedule, pace: Pace, settings: Json, learner: Learner) -> bool:
-    few = settings["folds"] <= MOST_FOLDS_KEPT_WHOLE and not settings.get("changes")
-    return not learner.constant or (is_kept(schedule, pace) and few)
 
 
 def _refuse_a_dead_net(predictions: Values, labels: Values) -> None:

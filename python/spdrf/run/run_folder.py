@@ -2,27 +2,30 @@
 
 import fcntl
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from spdrf.base import files
+from spdrf.base.code import Code
 from spdrf.base.errors import DamagedError, SpdrfError
 from spdrf.base.files import Json, is_intact, locked, remove_scratch, write_text
 from spdrf.data.framing import Framing
-from spdrf.net import backend, methods, nets
+from spdrf.net import backend, methods, nets, scoring_net
 from spdrf.net.backend import Message
-from spdrf.net.methods import Method, Stage
 from spdrf.net.model_card import ModelCard
 from spdrf.net.prototxt import MethodParameter, parse_prototxt
 from spdrf.net.recipe import read_net
 from spdrf.net.solving import snapshots
 from spdrf.net.views import Preprocessing, View
+from spdrf.rules import Method, Stage
 from spdrf.run.pace_folder import PaceFolder, calibration_in, target_in
 
-FORMAT = 3
+FORMAT = 4
 CONSTANT_LAYERS = "frozen.caffemodel"
+# In each method's folder.
+BLOCK, STAGES, SCORING_NET, CODE = "method.prototxt", "stages.json", "scoring.prototxt", "code"
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,16 @@ class RunFolder:
             raise DamagedError(self.path / CONSTANT_LAYERS)
         return self.path / CONSTANT_LAYERS
 
-    def keep_constant_layers(self, write: Callable[[Path], None]) -> None:
-        with self.writing_summaries():
-            files.write_with_checksum(self.path / CONSTANT_LAYERS, write)
+    def has_frozen_layers_of(self, settings: Json) -> bool:
+        own = self.read_json("settings.json")
+        return all(own.get(name) == settings[name] for name in ("weights", "frozen_layers"))
+
+    def scoring_net(self, method: str) -> Message:
+        file = self.path / method / SCORING_NET
+        with suppress(SpdrfError):
+            if scoring_net.is_whole(net := read_net(file)):
+                return net
+        raise DamagedError(file)
 
     def framing(self) -> Framing | None:
         """None in a run that does not record how its faces were cut."""
@@ -99,15 +109,17 @@ class RunFolder:
     def pace(self, method: str, fold: int, pace: int) -> PaceFolder:
         return PaceFolder(self.fold(method, fold) / f"pace-{pace:02d}")
 
-    def folder_of(self, stage: Stage, fold: int) -> PaceFolder:
-        return self.pace(stage.method, fold, stage.number)
+    def folder_of(self, method: Method, fold: int, pace: int) -> PaceFolder:
+        return self.pace(method.name if pace else method.pretrainer, fold, pace)
 
     def paces(self, method: Method, fold: int) -> list[PaceFolder]:
-        return [self.folder_of(stage, fold) for stage in method.stages]
+        """Its own."""
+        return [self.pace(method.name, fold, number) for number in method.own_paces]
 
     def outcome(self, method: Method, fold: int) -> PaceFolder:
         """The pace that is the method's result, on a fold that it has finished."""
-        paces = self.paces(method, fold)
+        numbers = [x for x in method.own_paces if method.numbered[x].kind != "round"]
+        paces = [self.pace(method.name, fold, number) for number in numbers]
         if method.stop_on_validation:
             return min(paces, key=lambda pace: pace.row()["validation_mae"])
         return paces[-1]
@@ -118,17 +130,41 @@ class RunFolder:
         ordered = sorted(names, key=lambda name: (name not in methods.PAPERS, name))
         return {name: self._method(name) for name in ordered}
 
-    def _method(self, name: str) -> Method:
-        stored = self.path / name / "method.prototxt"
+    def block(self, name: str) -> Method:
+        """That method, without its stages."""
         with suppress(SpdrfError):
-            block = parse_prototxt(stored, MethodParameter())
+            block = parse_prototxt(self.path / name / BLOCK, MethodParameter())
             if block.name == name and block.HasField("average_mirror"):  # Among the last fields.
-                return Method.of(block)
-        raise DamagedError(stored)
+                return methods.from_block(block)
+        raise DamagedError(self.path / name / BLOCK)
+
+    def _method(self, name: str) -> Method:
+        method = self.block(name)
+        with suppress(SpdrfError, KeyError, TypeError):
+            stored = self.read_json(f"{name}/{STAGES}")
+            if stages := tuple(Stage(**stage) for stage in stored["stages"]):
+                return replace(method, stages=stages, code=stored["code"])
+        raise DamagedError(self.path / name / STAGES)
+
+    def write_method(self, method: Method) -> None:
+        stages = {"stages": list(map(asdict, method.stages)), "code": method.code}
+        self.write_json(f"{method.name}/{STAGES}", stages)
+        write_text(
+            self.path / method.name / BLOCK, str(MethodParameter(**methods.to_block(method)))
+        )
+
+    def write_method_files(self, method: str, scoring: Message, code: Code) -> None:
+        write_text(self.path / method / SCORING_NET, str(scoring))
+        copy = self.path / method / CODE
+        code.write(copy)
+        for file in list(copy.rglob("*.py")):  # Of an attempt that saved nothing.
+            if file.relative_to(copy).as_posix() not in code.files:
+                file.unlink()
 
     def finished_folds(self, method: Method) -> list[int]:
         folds = (int(path.name[5:]) for path in self.path.glob(f"{method.name}/fold-*[0-9]"))
-        return sorted(fold for fold in folds if self.folder_of(method.stages[-1], fold).finished)
+        last = method.own_paces[-1]
+        return sorted(fold for fold in folds if self.pace(method.name, fold, last).finished)
 
     def read_json(self, name: str) -> Json:
         return files.read_json(self.path / name)
@@ -184,13 +220,15 @@ class RunFolder:
                     with self._alone(self.path):
                         pass
                 held.enter_context(locked(self.path / ".lock", fcntl.LOCK_SH))
+                if stored and not self.has_frozen_layers_of(settings | facts):
+                    (self.path / CONSTANT_LAYERS).unlink(missing_ok=True)
                 # Every process that joins or resumes the run then rounds as this one does.
                 shards = stored.get("shards") or max(backend.thread_count(), 2)
                 self.write_json(
                     "settings.json", {"format": FORMAT, "shards": shards} | settings | facts
                 )
                 for method in wanted:
-                    write_text(self.path / method.name / "method.prototxt", method.to_prototxt())
+                    self.write_method(method)
             yield
 
     @contextmanager
@@ -223,7 +261,9 @@ class RunFolder:
         }
         for method in [] if changes else wanted:
             with suppress(DamagedError):  # Then it is written anew.
-                if self._method(method.name) != method:
+                if (own := self._method(method.name)).code != method.code:
+                    changes[f"other code for method {method.name}"] = method.name
+                elif own != method:
                     changes[f"another method {method.name}"] = method.name
         return changes
 
@@ -239,6 +279,7 @@ def _change(name: str, stored: Json, wanted: object) -> str:
         "splits": "other splits",
         "weights": "other weights" + (f" (hf:REPO@{revision})" if revision else ""),
         "net": "another net, engine or precision",
+        "code": "other code for its Python layers",
         "solver": "another solver",
         "pace": "another pace.prototxt",
     }

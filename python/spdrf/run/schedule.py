@@ -2,23 +2,24 @@
 
 from dataclasses import dataclass, replace
 
-from spdrf.net.methods import Method, Stage
 from spdrf.net.recipe import Recipe
+from spdrf.rules import Method, Stage
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, splits
+from spdrf.stats.scores import Scores
 from spdrf.stats.splits import Fold, Mask
 
 # Beside the paces' numbers, the purposes for which a fold gives seeds.
-CALIBRATION, CROSSFIT = 1000, 1001
+CALIBRATION, CROSSFIT, RULE = 1000, 1001, 1002
 
 
 @dataclass(frozen=True)
 class Pace:
     number: int  # 0 is pre-training.
+    stage: Stage
     steps: int
     folder: PaceFolder
-    share: float = 1.0
     ranked_by: PaceFolder | None = None  # None: there is nothing to select by yet.
     continues: PaceFolder | None = None  # None: it starts from the starting weights.
     # People to leave out, in turn. The pace then yields scores, but no model.
@@ -39,8 +40,8 @@ class Pace:
 class Schedule:
     method: Method
     fold: Fold
-    paces: list[Pace]
-    pretraining: PaceFolder | None
+    paces: list[Pace]  # Without a borrowed pre-training.
+    folders: dict[int, PaceFolder]  # Of every pace, by its number.
     calibration: Pace | None  # Pre-training again, without some people.
 
     @property
@@ -59,40 +60,49 @@ class Schedule:
     def steps_left(self) -> int:
         return sum(pace.steps * pace.solver_runs_left for pace in self.work)
 
+    def keeps(self, pace: Pace) -> bool:
+        """Whether the pace has a model that may outlast the run."""
+        may_be_result = pace is self.paces[-1] or self.method.stop_on_validation
+        return not pace.parts and (pace.number == 0 or may_be_result)
 
-def plan(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> Schedule:
+    def unseen_faces(self, own: Scores) -> tuple[Mask, Scores] | None:
+        """Enough faces, with their scores by a model that never saw them: `own`, or one like it."""
+        twin, validation = self.calibration, self.fold.validation
+        if twin and twin.folder.finished:
+            return twin.parts[0], twin.folder.scores()
+        return (validation, own) if validation.sum() >= intervals.FEWEST_FACES else None
+
+
+def schedule_of(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> Schedule:
     settings, usual = recipe.pace, recipe.solver.max_iter
     suited, full = settings.steps_suit_faces, settings.pretrain_steps or usual
     growth = max(int(fold.training.sum()) / suited, 1) if suited else 1
     steps = {
-        "full": full,
+        "pretraining": full,
+        "anew": full,
         "round": full * method.crossfit_step_share,
         "pace": usual,
         "last pace": settings.last_pace_steps or usual,
     }
-
-    def pace_of(stage: Stage) -> Pace:
-        before = run.folder_of(stage.after, fold.number) if stage.after else None
+    folders = {number: run.folder_of(method, fold.number, number) for number in method.numbered}
+    paces, latest_model = {}, None
+    for number, stage in method.numbered.items():
         parts = []
         if stage.kind == "round":
-            seed = fold.seed_of(CROSSFIT, stage.number)
+            seed = fold.seed_of(CROSSFIT, number)
             parts = splits.parts_by_person(fold.people, fold.training, method.crossfit_parts, seed)
-        return Pace(
-            stage.number,
+        paces[number] = Pace(
+            number,
+            stage,
             max(round(growth * steps[stage.kind]), 1),
-            run.folder_of(stage, fold.number),
-            stage.share,
-            ranked_by=before,
-            continues=None if stage.kind in ("full", "round") else before,
+            folders[number],
+            ranked_by=folders.get(number - 1),
+            continues=latest_model if stage.continues else None,
             parts=tuple(parts),
         )
-
-    paces, first = list(map(pace_of, method.stages)), method.stages[0]
-    if first.kind == "round":
-        return Schedule(method, fold, paces, None, None)
-    pretraining = pace_of(first.after or first)
-    calibration = _calibration(pretraining, fold, settings.calibration_share)
-    return Schedule(method, fold, paces, pretraining.folder, calibration)
+        latest_model = latest_model if parts else folders[number]
+    calibration = _calibration(paces[0], fold, settings.calibration_share) if 0 in paces else None
+    return Schedule(method, fold, [paces[x] for x in method.own_paces], folders, calibration)
 
 
 def _calibration(pretraining: Pace, fold: Fold, share: float) -> Pace | None:

@@ -1,71 +1,117 @@
-"""Which samples each kind of method trains a pace on."""
+"""Shows a method's rule the training samples, checks its answer, and applies the cap."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from spdrf.net.backend import Message
-from spdrf.net.methods import Rule
-from spdrf.run.schedule import Pace, Schedule
-from spdrf.stats import intervals
+from spdrf.base.errors import SpdrfError
+from spdrf.net.recipe import Recipe
+from spdrf.rules import Evidence
+from spdrf.run.schedule import RULE, Pace, Schedule
 from spdrf.stats.scores import Scores
-from spdrf.stats.selection import Selection, balanced, log_epsilon_for_share, select, with_repeats
-from spdrf.stats.splits import Mask
+from spdrf.stats.selection import Selection, balanced, capped_by, log_epsilon_for_share
 from spdrf.stats.wrong_labels import find_wrong_labels
 
 
-def unseen_faces(schedule: Schedule, own: Scores) -> tuple[Mask, Scores] | None:
-    """Enough faces, with their scores by a model that never saw them: `own`, or one like it."""
-    twin, validation = schedule.calibration, schedule.fold.validation
-    if twin and twin.folder.finished:
-        return twin.parts[0], twin.folder.scores()
-    return (validation, own) if validation.sum() >= intervals.FEWEST_FACES else None
+class _OnlyAges(Scores):
+    """Those of a head without a distribution. A rule would rank by their NaN in silence."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("variance", "entropy", "log_likelihood"):
+            raise SpdrfError(f"the method's head has no {name}; select by `age`")
+        return super().__getattribute__(name)
 
 
 @dataclass(frozen=True)
 class Selector:
-    settings: Message  # pace.prototxt
+    recipe: Recipe
     schedule: Schedule
+    has_distribution: bool
 
-    def select(self, pace: Pace, scores: Scores | None) -> Selection:
+    def select(self, pace: Pace) -> Selection:
         method, fold = self.schedule.method, self.schedule.fold
         labels = fold.labels[fold.training]
-        if scores and method.is_ranked:
-            selection = self._ranked(pace, scores)
-        elif scores and method.selection == Rule.CROSSFIT:
-            selection = find_wrong_labels(labels, scores.age[fold.training]).selection()
-        else:
-            known_wrong = fold.corrupted & (method.selection == Rule.UNCORRUPTED)
-            selection = Selection.of(~known_wrong[fold.training])
+        selection = Selection(np.ones(len(labels), np.float32), np.zeros(len(labels), bool))
+        if method.capped and pace.ranked_by:
+            cap = self._cap(pace.ranked_by.scores())
+            chosen = self._ask(pace, cap)
+            weight = chosen.weight * cap.weight
+            selection = replace(cap, weight=weight, threshold=chosen.threshold)
+            selection = replace(selection, repeats=chosen.repeats)
+        elif pace.stage.kind != "pretraining":
+            selection = self._ask(pace, selection)
+        if not selection.selected.any():
+            raise SpdrfError(f"{method.selection} selects no sample in pace {pace.number}")
         return balanced(selection, labels, method.balance) if method.balance else selection
 
-    def _ranked(self, pace: Pace, scores: Scores) -> Selection:
+    def _ask(self, pace: Pace, cap: Selection) -> Selection:
         method, fold = self.schedule.method, self.schedule.fold
-        training = fold.training
-        log_likelihood, entropy = scores.log_likelihood[training], scores.entropy[training]
-        log_epsilon, wrong_share = -math.inf, None
-        if method.capped and self.settings.HasField("epsilon"):
-            log_epsilon = math.log(self.settings.epsilon) if self.settings.epsilon else -math.inf
-        elif method.capped:
-            share = self.settings.capped_share
-            if not self.settings.HasField("capped_share"):
-                share = wrong_share = self._wrong_share(scores)
-            log_epsilon = log_epsilon_for_share(log_likelihood, share)
-        by_error = method.selection == Rule.ABSOLUTE_ERROR
-        merit = -np.abs(scores.age - fold.labels)[training] if by_error else log_likelihood
-        if method.entropy_weight:
-            merit = merit + method.entropy_weight * entropy
-        staying = None
-        if method.keep_selected and pace.ranked_by and pace.number > 1:
-            staying = pace.ranked_by.column("weight")[training] > 0
-        soft_share = method.soft_share if pace.share < 1 else 0
-        selection = select(log_likelihood, pace.share, log_epsilon, merit, staying, soft_share)
-        if method.repeat_share:
-            selection = with_repeats(selection, entropy, method.repeat_share)
-        return replace(selection, wrong_share=wrong_share)
+        training, count = fold.training, len(cap.weight)
+        evidence = Evidence(
+            method,
+            pace.number,
+            pace.stage.share,
+            fold.labels[training],
+            fold.people[training],
+            pace.ranked_by.column("weight")[training] if pace.ranked_by else np.ones(count),
+            cap.capped.copy(),
+            fold.corrupted[training],
+            np.random.default_rng(fold.seed_of(RULE, pace.number)),
+            functools.cache(functools.partial(self._scores_after, pace)),
+        )
+        rule = self.recipe.rule(method)
+        before = repr(vars(rule))
+        answer = rule.select(evidence)
+        if repr(vars(rule)) != before:
+            raise SpdrfError(
+                f"{method.selection} changes itself as it selects, but each pace has a new rule, "
+                "so that a run can be resumed. Use the evidence's `previous` and `scores_after`"
+            )
+        return _checked(answer, count, f"in pace {pace.number}, {method.selection}")
 
-    def _wrong_share(self, scores: Scores) -> float:
-        fold = self.schedule.fold
-        rows, scores = unseen_faces(self.schedule, scores) or (fold.training, scores)
-        return find_wrong_labels(fold.labels[rows], scores.age[rows]).share
+    def _scores_after(self, pace: Pace, number: int) -> Scores:
+        if not (number in self.schedule.folders and number < pace.number):
+            raise SpdrfError(f"pace {pace.number} has no scores of a pace {number} to select by")
+        every = vars(self.schedule.folders[number].scores())
+        own = {name: values[self.schedule.fold.training] for name, values in every.items()}
+        return Scores(**own) if self.has_distribution else _OnlyAges(**own)
+
+    def _cap(self, scores: Scores) -> Selection:
+        """Every sample but the capped."""
+        settings, fold = self.recipe.pace, self.schedule.fold
+        log_likelihood, wrong_share = scores.log_likelihood[fold.training], None
+        if settings.HasField("epsilon"):
+            log_epsilon = math.log(settings.epsilon) if settings.epsilon else -math.inf
+        elif settings.HasField("capped_share"):
+            log_epsilon = log_epsilon_for_share(log_likelihood, settings.capped_share)
+        else:
+            rows, unseen = self.schedule.unseen_faces(scores) or (fold.training, scores)
+            wrong_share = find_wrong_labels(fold.labels[rows], unseen.age[rows]).share
+            log_epsilon = log_epsilon_for_share(log_likelihood, wrong_share)
+        capped = capped_by(log_likelihood, log_epsilon)
+        weight = (~capped).astype(np.float32)
+        return Selection(weight, capped, log_epsilon=log_epsilon, wrong_share=wrong_share)
+
+
+def _checked(answer: Any, count: int, who: str) -> Selection:
+    selection = (
+        answer if isinstance(answer, Selection) else Selection(answer, np.zeros(count, bool))
+    )
+    weight, capped = np.asarray(selection.weight), np.asarray(selection.capped, bool)
+    repeats = None if selection.repeats is None else np.asarray(selection.repeats)
+    for values in (weight, capped, weight if repeats is None else repeats):
+        if values.shape != (count,) or values.dtype.kind not in "biuf":
+            raise SpdrfError(
+                f"{who} must give one number for each of the {count} training samples, but gave "
+                f"{values.dtype} of shape {values.shape}"
+            )
+        if not (np.isfinite(values) & (values >= 0)).all():
+            raise SpdrfError(f"{who} gave a number that is negative or not finite")
+    if weight.dtype.kind in "iu" and count > 2 and np.array_equal(np.sort(weight), range(count)):
+        raise SpdrfError(f"{who} gave the samples' order, and not a weight for each")
+    weight = weight if weight.dtype.kind == "f" else weight.astype(np.float32)
+    threshold = float(selection.threshold)
+    return replace(selection, weight=weight, capped=capped, repeats=repeats, threshold=threshold)

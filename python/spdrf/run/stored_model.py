@@ -4,16 +4,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
+from spdrf.base.files import read_json
 from spdrf.data.identities import Seen
-from spdrf.net import backend, nets
+from spdrf.net import backend, nets, scoring_net
 from spdrf.net.backend import Message, Parameters
-from spdrf.net.methods import Method
 from spdrf.net.model_card import ModelCard
 from spdrf.net.recipe import read_net
 from spdrf.net.views import Preprocessing
+from spdrf.rules import Method
 from spdrf.run import migration
 from spdrf.run.pace_folder import PaceFolder
-from spdrf.run.run_folder import RunFolder
+from spdrf.run.run_folder import SCORING_NET, RunFolder
 
 # With no method named, the first of these that the run has answers. Test errors have no say.
 PREFERRED_METHODS = ("sp-crossfit", "drf-median", "drf")
@@ -25,8 +26,14 @@ CARD, NET, DEPLOY, CAFFEMODEL = "model.json", "net.prototxt", "deploy.prototxt",
 class StoredModel:
     files: list[Path]  # The .caffemodel, then any that has its frozen layers.
     net: Message  # As its recipe has it, before the method's head is attached.
+    scoring_net: Message
     card: ModelCard  # Without `seen`, which is long and seldom needed.
     origin: tuple[RunFolder, PaceFolder] | None = None
+
+    @property
+    def address(self) -> str:
+        """At which `model_at` finds it."""
+        return str(self.files[0].absolute())
 
     def read_whole(self) -> tuple[Parameters, ModelCard]:
         own, *frozen = map(backend.read_caffemodel, self.files)
@@ -80,7 +87,11 @@ def _exported(path: Path, method: str | None, fold: int | None) -> StoredModel:
     net = read_net(path / NET)
     if not (nets.layers_of(net, nets.FACE_DATA) and nets.layers_of(net, nets.LOSS)):
         raise SpdrfError(f"{path / NET} is damaged; export the model again")
-    return StoredModel([path / CAFFEMODEL], net, card)
+    if read_json(path / CARD)["format"] == 1:
+        scoring = migration.scoring_net_of(card.method, net)
+    elif not scoring_net.is_whole(scoring := read_net(path / SCORING_NET)):
+        raise SpdrfError(f"{path / SCORING_NET} is damaged; export the model again")
+    return StoredModel([path / CAFFEMODEL], net, scoring, card)
 
 
 def _of_pace(run: RunFolder, method: Method, fold: int, pace: PaceFolder) -> StoredModel:
@@ -96,7 +107,7 @@ def _of_pace(run: RunFolder, method: Method, fold: int, pace: PaceFolder) -> Sto
     net = run.net()
     card = run.card(method, fold, pace, pace.row(), Preprocessing.of(net))
     real = [file.resolve() if run.lease else file for file in files]
-    return StoredModel(real, net, card, (run, pace))
+    return StoredModel(real, net, run.scoring_net(method.name), card, (run, pace))
 
 
 def _choose(run: RunFolder, path: Path, name: str | None, fold: int | None) -> tuple[Method, int]:

@@ -42,7 +42,7 @@ def calibrate(labels: Values, predictions: Values, weights: Values) -> Calibrati
     groups = min(int(weights.sum()) // FACES_A_GROUP, MOST_GROUPS)
     if groups > 1:
         shape = _bent(shape, errors, predictions, weights, groups)
-    level = min(LEVEL * (1 + 1 / weights.sum()), 1)
+    level = min(LEVEL * (1 + 1 / float(weights.sum())), 1)
     factor = _quantile(errors / shape.half_width(predictions), level, weights)
     base, slope, least, *bends = (
         factor * x for x in (shape.base, shape.slope, shape.least, *shape.bends)

@@ -52,7 +52,7 @@ def means_by_group(values: Values, labels: Values, edges: Values) -> Values:
     """NaN for an empty group."""
     group = np.searchsorted(edges[1:-1], labels, side="right")
     counts = np.bincount(group, minlength=len(edges) - 1)
-    return np.bincount(group, values, len(counts)) / np.where(counts, counts, np.nan)
+    return np.asarray(np.bincount(group, values, len(counts)) / np.where(counts, counts, np.nan))
 
 
 def fair(group_errors: Values) -> float | None:

@@ -35,7 +35,7 @@ def averaged(parts: Sequence[Scores]) -> Scores:
         means.mean(0),
         np.mean([part.variance for part in parts], 0) + means.var(0),
         np.mean([part.entropy for part in parts], 0),
-        log_total - np.log(len(parts), dtype=np.float32),
+        np.asarray(log_total) - np.log(len(parts), dtype=np.float32),
         np.mean([part.age for part in parts], 0),
     )
 

@@ -16,24 +16,32 @@ FEWEST_REPEATS, MOST_REPEATS = 2, 40
 
 @dataclass(frozen=True)
 class Selection:
+    """What one pace trains on. Each array has one entry for each training sample.
+
+    Attributes:
+        weight: The factor of each sample's loss. Those of weight 0 are never drawn.
+        capped: Those that are left out as wrong, and that the report shows as such.
+        threshold: The paper's lambda: the last sample selected has merit + threshold = 0.
+        log_epsilon: The logarithm of the density at which samples were capped.
+        repeats: How often each is drawn in an epoch, or None for once.
+        wrong_share: The share of the labels that seem wrong, where that is estimated.
+    """
+
     weight: Values
     capped: NDArray[np.bool_]
-    # The last sample selected has merit + threshold = 0. This is the paper's lambda.
     threshold: float = math.inf
-    log_epsilon: float = -math.inf  # As a logarithm, since densities can underflow.
+    log_epsilon: float = -math.inf
     repeats: NDArray[np.int64] | None = None
-    wrong_share: float | None = None  # Of the labels, where the method estimates it.
-
-    @staticmethod
-    def of(chosen: NDArray[np.bool_]) -> "Selection":
-        return Selection(chosen.astype(np.float32), np.zeros_like(chosen))
+    wrong_share: float | None = None
 
     @property
     def epsilon(self) -> float:
+        """The density at which samples were capped."""
         return math.exp(self.log_epsilon)
 
     @property
     def selected(self) -> NDArray[np.bool_]:
+        """The samples whose weight is above 0."""
         return self.weight > 0
 
 
@@ -50,31 +58,39 @@ def log_epsilon_for_share(log_likelihood: Values, share: float) -> float:
     return float(below[-1] + first_kept) / 2 if len(below) else -math.inf
 
 
-def select(
-    log_likelihood: Values,
-    share: float,
-    log_epsilon: float,
-    merit: Values | None = None,
-    staying: NDArray[np.bool_] | None = None,
-    soft_share: float = 0.0,
-) -> Selection:
-    """Take the best `share` of the samples, at least one, but none that is capped.
-
-    They rank by `merit`, or else by likelihood; those `staying` come first. The weights of the
-    last `soft_share` of them fall towards 0.
-    """
-    scores = (log_likelihood if merit is None else merit).astype(np.float64)
+def capped_by(log_likelihood: Values, log_epsilon: float) -> NDArray[np.bool_]:
     capped = log_likelihood.astype(np.float64) <= log_epsilon
     if capped.all():
         raise SpdrfError(
             f"epsilon {math.exp(log_epsilon):g} caps every training sample: the highest "
             f"likelihood is {math.exp(log_likelihood.max()):g}. Lower it in pace.prototxt"
         )
+    return capped
+
+
+def take_best(
+    merit: Values,
+    share: float,
+    capped: NDArray[np.bool_] | None = None,
+    staying: NDArray[np.bool_] | None = None,
+    soft_share: float = 0.0,
+) -> Selection:
+    """Select the samples of greatest merit.
+
+    Args:
+        merit: One number for each sample.
+        share: The share of them to take. At least one is taken.
+        capped: Those that are never taken.
+        staying: Those that rank first, whatever their merit.
+        soft_share: The weights of this last-ranked share of the taken fall towards 0.
+    """
+    scores = merit.astype(np.float64)
+    capped = np.zeros(len(scores), bool) if capped is None else capped
     count = min(max(round(share * len(scores)), 1), int((~capped).sum()))
     best = np.lexsort((-scores, capped if staying is None else ~staying, capped))[:count]
     weight = np.zeros(len(scores), np.float32)
     weight[best] = np.minimum(np.arange(count, 0, -1) / (round(soft_share * count) + 1), 1)
-    return Selection(weight, capped, float(-scores[best[-1]]), log_epsilon)
+    return Selection(weight, capped, float(-scores[best[-1]]))
 
 
 def with_repeats(selection: Selection, entropy: Values, share: float) -> Selection:

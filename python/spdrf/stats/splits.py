@@ -95,27 +95,18 @@ def linked_groups(
 
     An empty key links nothing. Each of `pairs` links two samples too.
     """
-    parent = list(range(len(keys[0])))
-
-    def root(sample: int) -> int:
-        while parent[sample] != sample:
-            parent[sample] = parent[parent[sample]]
-            sample = parent[sample]
-        return sample
-
-    def link(first: int, second: int) -> None:
-        if first != second:
-            low, high = sorted((root(first), root(second)))
-            parent[high] = low
-
+    links = [(first, second) for first, second in pairs]
     for column in keys:
         first_with: dict[Hashable, int] = {}
-        for sample, key in enumerate(column):
-            if key != "":
-                link(first_with.setdefault(key, sample), sample)
-    for pair in pairs:
-        link(*pair)
-    return np.unique([root(sample) for sample in range(len(parent))], return_inverse=True)[1]
+        firsts = ((first_with.setdefault(x, row), row) for row, x in enumerate(column) if x != "")
+        links += (link for link in firsts if link[0] != link[1])
+    count = len(keys[0])
+    if not links:  # SciPy is slow to import, and predicting has nothing to link.
+        return np.arange(count)
+    from scipy.sparse import coo_array, csgraph
+
+    graph = coo_array((np.ones(len(links)), tuple(np.transpose(links))), (count, count))
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1], np.int64)
 
 
 def check_protocol(protocol: str, folds: int | None) -> None:

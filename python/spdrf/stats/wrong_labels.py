@@ -31,7 +31,7 @@ class WrongLabels:
     def selection(self) -> Selection:
         """A sample weighs its chance of being right, which is a soft form of the paper's cap."""
         right = 1 - self.chance
-        capped = right < min(LEAST_WEIGHT, right.max())
+        capped = right < min(LEAST_WEIGHT, float(right.max()))
         odds = LEAST_WEIGHT / (1 - LEAST_WEIGHT) * self.share / (1 - self.share)
         weight = np.where(capped, 0, right)
         log_epsilon = math.log(odds * self.density) if self.density else -math.inf

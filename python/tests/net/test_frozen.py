@@ -13,7 +13,8 @@ from spdrf import Hardware, Model, SpdrfError, train
 from spdrf.data.faces import write_faces
 from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
-from spdrf.net.learner import Learner
+from spdrf.net.heads import forest
+from spdrf.net.network import Network
 from spdrf.net.recipe import load_recipe
 from spdrf.run.run_folder import RunFolder
 
@@ -59,7 +60,7 @@ def test_where_the_frozen_trunk_ends(recipe, faces, layers, extra, blobs):
         edit(
             recipe / "net.prototxt", 'name: "conv2"', f'name: "x" {extra} }} layer {{ name: "conv2"'
         )
-    trunk = Learner(load_recipe(recipe), faces, None, Hardware()).trunk
+    trunk = Network.of(load_recipe(recipe), forest.HEAD, faces, None, Hardware()).trunk
     assert (trunk and list(trunk.outputs)) == blobs
 
 

@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 from spdrf import Model, SpdrfError, train
 from spdrf.base.files import replacing
 from spdrf.net import backend, solving
-from spdrf.run.jobs import Workers
+from spdrf.run.workers import Workers
 
 # Notes, as each job trains, how many its worker has and how many threads it computes on.
 PROBE = """
@@ -25,12 +25,12 @@ seen = []
 def watch():
     from distributed import get_worker
     from spdrf.net import backend
-    from spdrf.run.experiment import Experiment
-    usual = Experiment.carry_out
+    from spdrf.run.jobs import Bench
+    usual = Bench.carry_out
     def noting(*arguments):
         usual(*arguments)
         seen.append((get_worker().state.executing_count, backend.thread_count()))
-    Experiment.carry_out = noting
+    Bench.carry_out = noting
 """
 
 METHODS = "drf,spu,sp-crossfit"

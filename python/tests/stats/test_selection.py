@@ -4,11 +4,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spdrf import SpdrfError
-from spdrf.stats.selection import balanced, log_epsilon_for_share, pace_shares, select, with_repeats
+from spdrf.stats.selection import (
+    balanced,
+    capped_by,
+    log_epsilon_for_share,
+    pace_shares,
+    take_best,
+    with_repeats,
+)
 from spdrf.stats.wrong_labels import find_wrong_labels
 
 scores = st.lists(st.floats(-200, 5, width=32), min_size=1, max_size=60).map(np.float32)
 shares = st.floats(0.01, 1)
+
+
+def select(log_likelihood, share, log_epsilon, **options):
+    return take_best(log_likelihood, share, capped_by(log_likelihood, log_epsilon), **options)
 
 
 @given(scores, shares)
@@ -26,7 +37,7 @@ def test_capped_samples_stay_out_of_the_last_pace(tenths, capped_share):
     selection = select(log_likelihood, 1.0, log_epsilon)
     assert selection.capped.sum() == min(round(capped_share * len(tenths)), len(tenths) - 1)
     assert np.array_equal(
-        selection.selected, np.exp(np.float64(log_likelihood)) > selection.epsilon
+        selection.selected, np.exp(np.float64(log_likelihood)) > np.exp(log_epsilon)
     )
 
 

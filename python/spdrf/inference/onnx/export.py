@@ -7,9 +7,9 @@ import onnx
 from spdrf.base.files import refuse_to_replace, replacing
 from spdrf.base.onnx_graph import PRODUCER, Graph
 from spdrf.inference.deploy import INPUT, Deployed
+from spdrf.inference.onnx.call import Call
 from spdrf.inference.onnx.layers import convert
 from spdrf.net.model_card import ModelCard
-from spdrf.net.onnx_call import Call
 
 FORMAT = 1
 
@@ -23,7 +23,7 @@ def write_onnx(deployed: Deployed, card: ModelCard, path: Path) -> None:
         values = [blob.data for blob in instance.params.get(layer.name, [])]
         bottom, top = (list(instance.blobs[x[0]].shape) for x in (layer.bottom, layer.top))
         call = Call(graph, layer, [blobs[name] for name in layer.bottom], values, bottom, top)
-        blobs |= zip(layer.top, card.method.model_head.export(call) or convert(call), strict=True)
+        blobs |= zip(layer.top, convert(call), strict=True)
 
     shape: list[int | str] = ["N", card.face_size, card.face_size, 3]
     outputs = {name: blobs[name] for name in deployed.outputs}

@@ -1,19 +1,23 @@
 """Caffe's own layers, in ONNX operators."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from spdrf.inference.onnx import forest
+from spdrf.inference.onnx.call import Call
+from spdrf.net import nets
 from spdrf.net.backend import Message, proto
-from spdrf.net.onnx_call import Call
 
 
 def convert(call: Call) -> list[str]:
     """Its tops."""
     kind = call.layer.type
-    if kind == "Slice":
-        return _slice(call)
+    several = {"Slice": _slice, nets.ROUTING: forest.routing, nets.PREDICTION: forest.prediction}
+    if kind in several:
+        return several[kind](call)
     call.require(kind in CONVERTERS, f"its type {kind} is not among {', '.join(CONVERTERS)}")
     return [CONVERTERS[kind](call)] * len(call.layer.top)
 
@@ -114,6 +118,32 @@ def _power(call: Call) -> str:
     return inner if settings.power == 1 else graph("Pow", inner, settings.power)
 
 
+def _exp(call: Call) -> str:
+    settings, graph = call.layer.exp_param, call.graph
+    inner = graph("Add", graph("Mul", call.x, settings.scale), settings.shift)
+    return graph("Exp", graph("Mul", inner, _log_of_base(settings)))
+
+
+def _log(call: Call) -> str:
+    settings, graph = call.layer.log_param, call.graph
+    inner = graph("Add", graph("Mul", call.x, settings.scale), settings.shift)
+    return graph("Div", graph("Log", inner), _log_of_base(settings))
+
+
+def _log_of_base(settings: Message) -> float:
+    return 1.0 if settings.base == -1 else math.log(settings.base)
+
+
+def _reduction(call: Call) -> str:
+    settings, graph = call.layer.reduction_param, call.graph
+    axes = list(range(settings.axis % len(call.bottom), len(call.bottom)))
+    call.require(axes[0], "it sums over the faces of a batch")
+    x = graph("Abs", call.x) if settings.operation == settings.ASUM else call.x
+    x = graph("Mul", x, x) if settings.operation == settings.SUMSQ else x
+    count = math.prod(call.bottom[axes[0] :]) if settings.operation == settings.MEAN else 1
+    return graph("Mul", graph("ReduceSum", x, axes, keepdims=0), settings.coeff / count)
+
+
 def _mvn(call: Call) -> str:
     settings, graph = call.layer.mvn_param, call.graph
     rows = graph("Reshape", call.x, [0, 1 if settings.across_channels else call.bottom[1], -1])
@@ -145,19 +175,23 @@ CONVERTERS: dict[str, Callable[[Call], str]] = {
     "AbsVal": lambda call: call.graph("Abs", call.x),
     "BatchNorm": _batch_norm,
     "Bias": _affine,
+    "BNLL": lambda call: call.graph("Softplus", call.x),
     "Concat": lambda call: call.graph("Concat", *call.inputs, axis=call.layer.concat_param.axis),
     "Convolution": _convolution,
     "Dropout": lambda call: call.x,
     "ELU": lambda call: call.graph("Elu", call.x, alpha=call.layer.elu_param.alpha),
     "Eltwise": _eltwise,
+    "Exp": _exp,
     "Flatten": _reshape,
     "InnerProduct": _inner_product,
     "LRN": _lrn,
+    "Log": _log,
     "MVN": _mvn,
     "PReLU": lambda call: call.graph("PRelu", call.x, call.from_axis(call.values[0].ravel())),
     "Pooling": _pooling,
     "Power": _power,
     "ReLU": _relu,
+    "Reduction": _reduction,
     "Reshape": _reshape,
     "Scale": _affine,
     "Standardise": _standardise,

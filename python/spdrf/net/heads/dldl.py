@@ -9,8 +9,7 @@ import numpy as np
 
 from spdrf.net import nets
 from spdrf.net.backend import Message
-from spdrf.net.heads.interface import Head, without_forest
-from spdrf.net.onnx_call import Call
+from spdrf.net.heads import Head, without_forest
 from spdrf.stats.scores import Target, Values
 
 # The training labels span the bins but for a margin, which lets the extremes be predicted.
@@ -38,18 +37,20 @@ class Dldl(Head):
         nets.add(net, "loss", "Reduction", loss, reduction_param=mean, loss_weight=[1])
         return net
 
-    def add_scores(self, net: Message, median: bool, label: str | None) -> dict[str, str]:
+    def add_scores(self, net: Message, median: bool, label: str) -> dict[str, str]:
         zero = nets.add(net, "zero", "Reduction", CHANCES, reduction_param={"axis": 1, "coeff": 0})
         bins = _counting_from(net, "bins", zero)
         mean = _dot(net, "mean", CHANCES, bins)
         offsets = _counting_from(net, "offsets", _power(net, "minus-mean", mean, scale=-1))
         variance = _dot(net, "variance", CHANCES, _product(net, "squares", offsets, offsets))
-        scores = {"age": mean, "mean": mean, "variance": variance}
-        if label:
-            density = _dot(net, "density", CHANCES, _around(net, "near", label, DENSITY_SPREAD))
-            scores["log_likelihood"] = _log(net, "log-likelihood", density)
-            scores["entropy"] = _dot(net, "entropy", CHANCES, _log(net, "scored", CHANCES), -1)
-        return scores
+        density = _dot(net, "density", CHANCES, _around(net, "near", label, DENSITY_SPREAD))
+        return {
+            "age": mean,
+            "mean": mean,
+            "variance": variance,
+            "log_likelihood": _log(net, "log-likelihood", density),
+            "entropy": _dot(net, "entropy", CHANCES, _log(net, "scored", CHANCES), -1),
+        }
 
     def target(self, labels: Values, square_root: bool) -> Target:
         if square_root:
@@ -57,12 +58,6 @@ class Dldl(Head):
             return Target(origin, (float(labels.max()) - origin) / (BINS - MARGIN) ** 2, root=True)
         unit = (float(np.ptp(labels)) or 1.0) / (BINS - 1 - 2 * MARGIN)
         return Target(float(labels.min()) - MARGIN * unit, unit)
-
-    def export(self, call: Call) -> list[str] | None:
-        if not (call.layer.type == "Reduction" and call.layer.name.startswith("spdrf/")):
-            return None
-        total = call.graph("ReduceSum", call.x, [1], keepdims=0)
-        return [call.graph("Mul", total, call.layer.reduction_param.coeff)]
 
 
 def _counting_from(net: Message, name: str, first: str) -> str:

@@ -1,50 +1,83 @@
-"""What the driver asks of a head."""
+"""What the driver asks of a head. It asks only while it trains: a run stores the answers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from spdrf.net import nets
 from spdrf.net.backend import Message, Parameters
-from spdrf.net.onnx_call import Call
 from spdrf.stats.scores import Target, Values
 
 
 class Head(ABC):
-    # Whether `add_scores` gives a variance and, with labels, an entropy and a log-likelihood.
-    # Ranking, the cap, and the density that `predict --draw` shows all follow from those.
+    """Puts a loss on a recipe's features, and says which blobs are the scores.
+
+    Attributes:
+        has_distribution: Whether `add_scores` also gives a mean, a variance, an entropy and a
+            log_likelihood. Ranking by likelihood, the cap and `predict --draw` need those.
+        settings: Its own numbers, with their defaults. A method's `setting` changes them.
+    """
+
     has_distribution = False
+    settings: Mapping[str, float] = {}
 
     @abstractmethod
     def attach(self, net: Message) -> Message:
-        """A recipe's net, with this head and its loss on `nets.features_of(net)`."""
+        """Add the head and its loss.
+
+        Args:
+            net: A copy of the recipe's NetParameter, with its forest.
+
+        Returns:
+            The net to train.
+        """
 
     @abstractmethod
-    def add_scores(self, net: Message, median: bool, label: str | None) -> dict[str, str]:
-        """Add the layers that score to a TEST net, and name the blob for each field of Scores.
+    def add_scores(self, net: Message, median: bool, label: str) -> dict[str, str]:
+        """Add any layers that only scoring needs.
 
-        Each blob has one value a sample, in the target's units. Only "age" is required.
+        Args:
+            net: What `attach` returned, in the TEST phase and without its losses.
+            median: Whether the method predicts the median, and not the mean.
+            label: The blob of labels. The prediction may not depend on it.
+
+        Returns:
+            The blob for "age" and, with a distribution, for each other field of Scores. Each has
+            one value a sample, in the target's units.
         """
 
     def target(self, labels: Values, square_root: bool) -> Target:
-        """The scale on which it learns these training labels."""
+        """Choose the scale on which the net learns.
+
+        Args:
+            labels: Those of the training samples.
+            square_root: Whether the method asks for their root.
+        """
         return Target.square_root(labels) if square_root else Target()
 
     def carry_over(
         self, net: Message, loaded: Parameters, old: Target, new: Target, labels: Values
     ) -> Parameters:
-        """Starting parameters that learnt on `old`, made to suit `new`, or without the head's."""
+        """Suit starting weights to a new scale. By default the head's own then start anew.
+
+        Args:
+            net: What `attach` returned, in the TRAIN phase.
+            loaded: Each layer's blobs in the starting weights, by the layer's name.
+            old: The scale on which those learnt.
+            new: The scale on which the net will learn.
+            labels: Those of the training samples.
+        """
         return {name: x for name, x in loaded.items() if old == new or "spdrf/" not in name}
-
-    def export(self, call: Call) -> list[str] | None:
-        """The tops, in ONNX, of a layer that is not among Caffe's own."""
-        return None
-
-    def gaussians(self, net: Message, parameters: Parameters) -> tuple[Values, Values] | None:
-        """Means and variances for a report to draw, if the head is a mixture."""
-        return None
 
 
 def without_forest(net: Message) -> tuple[Message, str, str, str]:
-    """For a head that takes its place: the net, and its features, labels and sample weights."""
+    """Clear the way for a head that takes the forest's place.
+
+    Args:
+        net: A recipe's net.
+
+    Returns:
+        The net without the forest's layers, and its blobs of features, labels and sample weights.
+    """
     kinds = nets.ROUTING, nets.LOSS, nets.PREDICTION
     weight = "".join(nets.layers_of(net, nets.LOSS)[0].bottom[3:4])  # A stored run may lack it.
     rest = nets.with_layers(net, [layer for layer in net.layer if layer.type not in kinds])

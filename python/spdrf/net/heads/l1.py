@@ -2,7 +2,7 @@
 
 from spdrf.net import nets
 from spdrf.net.backend import Message, Parameters
-from spdrf.net.heads.interface import Head, without_forest
+from spdrf.net.heads import Head, without_forest
 from spdrf.stats.scores import Target, Values
 
 OUTPUT, AGE = "spdrf/output", "spdrf/age"
@@ -23,7 +23,7 @@ class L1(Head):
         nets.add(net, "loss", "Reduction", loss, reduction_param=mean, loss_weight=[1])
         return net
 
-    def add_scores(self, net: Message, median: bool, label: str | None) -> dict[str, str]:
+    def add_scores(self, net: Message, median: bool, label: str) -> dict[str, str]:
         return {"age": AGE}
 
     def target(self, labels: Values, square_root: bool) -> Target:

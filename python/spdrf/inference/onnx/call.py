@@ -1,20 +1,17 @@
 """One layer of a net, as whatever writes it in ONNX sees it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
+from spdrf.base.onnx_graph import Graph
 from spdrf.net.backend import Message
-
-if TYPE_CHECKING:
-    from spdrf.base.onnx_graph import Graph  # Slow to import.
 
 
 @dataclass(frozen=True)
 class Call:
-    graph: "Graph"
+    graph: Graph
     layer: Message
     inputs: list[str]
     values: list[np.ndarray]  # The layer's parameters.

@@ -1,0 +1,89 @@
+"""A method as plain data: its block of methods.prototxt or pace.prototxt, and its stages."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["pretraining", "anew", "pace", "last pace", "round"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a method, whatever the fold: a selection, some training, and scores.
+
+    Attributes:
+        kind: "pretraining" trains on every sample without asking the rule, and can only come
+            first. "anew" trains as long, from the starting weights, on what the rule selects. A
+            "pace" or "last pace" goes on from the latest model. A "round" trains one new model
+            for each part of the people, without that part, and scores each sample by the model
+            that never saw its person. It keeps no model.
+        share: The share of the samples that the rule is asked for.
+    """
+
+    kind: Kind
+    share: float = 1.0
+
+    @property
+    def continues(self) -> bool:
+        """Whether it goes on from an earlier stage's model."""
+        return self.kind in ("pace", "last pace")
+
+
+@dataclass(frozen=True)
+class Method:
+    """Every field of a `method` block, which pace.proto explains, and two that follow from them.
+
+    Attributes:
+        stages: Those that its rule gives.
+        code: A digest of the Python files that it takes from its recipe's folder, if any.
+    """
+
+    name: str
+    selection: str
+    first_share: float
+    share_step: float
+    capped: bool
+    restart: bool
+    keep_selected: bool
+    entropy_weight: float
+    soft_share: float
+    repeat_share: float
+    stop_on_validation: bool
+    crossfit_rounds: int
+    crossfit_parts: int
+    crossfit_step_share: float
+    head: str
+    rate_share: float
+    square_root: bool
+    median: bool
+    average_mirror: bool
+    balance: float
+    setting: dict[str, float]
+    stages: tuple[Stage, ...] = ()
+    code: str = ""
+
+    @property
+    def numbered(self) -> dict[int, Stage]:
+        """The stages by their paces' numbers. Pace 0 is always a model, so a round is never 0."""
+        return dict(enumerate(self.stages, self.stages[0].kind == "round"))
+
+    @property
+    def pretrainer(self) -> str:
+        """The method whose folder has its pace 0: drf, if its own would be the same."""
+        goes_on = self.stages[0].kind == "pretraining" and len(self.stages) > 1
+        model = self.head, self.square_root, self.rate_share, self.balance
+        return "drf" if goes_on and model == ("FOREST", False, 1, 0) else self.name
+
+    @property
+    def own_paces(self) -> list[int]:
+        """The numbers of the paces in its own folder."""
+        return [number for number in self.numbered if number or self.pretrainer == self.name]
+
+    @property
+    def cross_fits(self) -> bool:
+        """Whether it has a round."""
+        return any(stage.kind == "round" for stage in self.stages)
+
+    @property
+    def selects(self) -> bool:
+        """Whether it chooses samples by an earlier stage's scores."""
+        return len(self.stages) > 1 and self.selection != "ALL_IN_PACES"

@@ -1,0 +1,130 @@
+"""Gathers a run's Results from every fold that it has finished, and writes its tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from spdrf.base.files import Json, write_csv
+from spdrf.rules import Method
+from spdrf.run.curves import Curves
+from spdrf.run.examples import find_examples
+from spdrf.run.outcomes import CONTROLS, Outcome
+from spdrf.run.pace_folder import PaceFolder
+from spdrf.run.plan import Plan
+from spdrf.run.results import (
+    PREDICTION_COLUMNS,
+    SYNTHETIC,
+    Data,
+    MethodResults,
+    Results,
+    Trained,
+    people_known,
+)
+from spdrf.run.run_folder import RunFolder
+
+LOSS_COLUMNS = ["method", "fold", "pace", "part", "step", "loss"]
+
+
+def conclude(plan: Plan) -> Results:
+    run, results = plan.folder, _gather(plan)
+    write_csv(run.path / "predictions.csv", PREDICTION_COLUMNS, results.prediction_rows())
+    losses = (row for x in results.methods.values() for row in _losses(run, x.method, x.folds))
+    write_csv(run.path / "losses.csv", LOSS_COLUMNS, losses)
+    write_csv(run.path / "splits.csv", ["fold", "side", "path", "subject"], _splits(plan))
+    run.write_json("examples.json", find_examples(run, plan.data.faces))
+    run.write_json("results.json", results.to_json())
+    return results
+
+
+def describe(results: Results, by: Sequence[str] = ()) -> str:
+    lines = [""]
+    for method, figures in ((name, each.figures) for name, each in results.methods.items()):
+        pieces = []
+        if figures["n"]:
+            pieces.append("MAE {mae:.3f}  CS(5) {cs5:.1f}%  on {n} test images".format(**figures))
+        if "validation_mae" in figures:
+            pieces.append(f"validation MAE {figures['validation_mae']:.3f}")
+        if pieces and (some := results.folds_run(method)):
+            pieces[-1] += f" ({some})"
+        pieces += (
+            f"{figures[x]:+.3f} against {other}" for other, x in CONTROLS.items() if x in figures
+        )
+        if pieces:
+            lines.append(f"{method:<11}  {'; '.join(pieces)}")
+        lines += (
+            f"  {column} {name}: MAE {own['mae']:.3f}  bias {own['bias']:+.3f}  on {own['n']}"
+            for column in by
+            for name, own in figures.get("groups", {}).get(column, {}).items()
+        )
+    if not results.is_synthetic and any(map(results.folds_run, results.methods)):
+        protocol = results.settings["protocol"]
+        lines.append(f"Folds differ widely. --protocol {protocol} without --fold runs them all")
+    return "\n".join(lines + results.warnings)
+
+
+def _gather(plan: Plan) -> Results:
+    run, options, start, faces = plan.folder, plan.options, plan.start, plan.data.faces
+    defined = run.methods()
+    finished = {name: folds for name, x in defined.items() if (folds := run.finished_folds(x))}
+    outcomes = {name: Outcome.of(run, defined[name], folds) for name, folds in finished.items()}
+    methods, rows = {}, []
+    for name, folds in finished.items():
+        method, outcome = defined[name], outcomes[name]
+        figures = outcome.figures(plan.data.sides.people, outcomes, plan.groups)
+        final = [run.outcome(method, fold).row() for fold in folds]
+        figures["calibrated"] = all("calibration" in row for row in final)
+        if plan.validates:
+            figures["validation_mae"] = float(np.mean([row["validation_mae"] for row in final]))
+        figures["folds"] = [
+            {"fold": fold, "paces": [pace.row() for pace in run.paces(method, fold)]}
+            for fold in folds
+        ]
+        rows += [row for fold in figures["folds"] for row in fold["paces"]]
+        methods[name] = MethodResults.of(
+            method, figures, outcome, faces, Curves(run, method, folds)
+        )
+
+    def recorded(name: str) -> str:
+        return ", ".join(sorted({row[name] for row in rows if name in row}))
+
+    people = people_known(faces.subjects)
+    seen = _seen_in_training(plan, {fold for folds in finished.values() for fold in folds}, people)
+    weights, revision = (start.name, start.revision) if start else (None, None)
+    return Results(
+        methods,
+        Data.of(options.data or SYNTHETIC, faces, people, seen),
+        Trained(options.test_data, options.recipe, weights, revision, plan.network.constant),
+        recorded("device") or options.hardware.device,
+        recorded("precision"),
+        run.settings(),
+    )
+
+
+def _seen_in_training(plan: Plan, folds: set[int], people: str) -> Json | None:
+    """How many test images show a person who is in training. It is None where that is unknown."""
+    seen = tested = 0
+    for fold in map(plan.fold, folds):
+        seen += int(np.isin(fold.people[fold.test], fold.people[fold.training]).sum())
+        tested += int(fold.test.sum())
+    return {"images": seen, "of": tested} if seen or people == "known" else None
+
+
+def _losses(run: RunFolder, method: Method, folds: list[int]) -> Iterator[list[object]]:
+    for fold in folds:
+        paces: dict[object, PaceFolder] = {
+            number: run.pace(method.name, fold, number) for number in method.own_paces
+        }
+        paces["calibration"] = PaceFolder(run.fold(method.name, fold) / "calibration")
+        for number, pace in paces.items():
+            for part, own in enumerate(pace.solver_runs()):
+                place = [method.name, fold, number, "" if own is pace else part]
+                yield from ([*place, *point] for point in own.losses())
+
+
+def _splits(plan: Plan) -> Iterator[list[object]]:
+    """Every face that does not train. Listing the others would grow with folds times faces."""
+    faces = plan.data.faces
+    for fold in map(plan.fold, range(plan.data.fold_count)):
+        for row in np.flatnonzero(~fold.training):
+            side = "test" if fold.test[row] else "validation" if fold.validation[row] else "unused"
+            yield [fold.number, side, faces.paths[row], faces.subjects[row]]
