@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# Sets up on first use, then runs every test. Options go to pytest.
+# Sets up on first use, then runs the tests.
+#   test.sh [--all] [OPTIONS FOR PYTEST]     --all adds the slow ones
 set -euo pipefail
 source "$(dirname "$0")/paths.sh"
 cd "$root"
+all=""
+[[ ${1:-} != --all ]] || { all=yes && shift; }
 tools/setup.sh test
 cmake --build "$build" --target layer_tests --parallel "$(nproc)"
 export SPDRF_TEST_NETS=$build/nets
@@ -14,13 +17,18 @@ layer_tests() {
   "$build/layer_tests" --gtest_brief=1 "$@" | grep -vE ': Skipped$|^no GPU$|^WARNING: filter |^\[  SKIPPED \] .*/|^$'
 }
 export OMP_WAIT_POLICY=passive # Since the tests share the cores.
-layer_tests --gtest_filter='*CudnnPlans*' &
-plans=$!
+chosen=(-m "not slow")
+if [[ $all ]]; then
+  chosen=()
+  layer_tests --gtest_filter='*CudnnPlans*' &
+  plans=$!
+  # On the code that CPUs without AVX-512, and those without AVX2, run.
+  for target in hsw generic; do
+    LIBXSMM_TARGET=$target layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*'
+  done
+fi
 layer_tests --gtest_filter='-*CudnnPlans*'
-# Again on the code that CPUs without AVX-512, and those without AVX2, run.
-for target in hsw generic; do
-  LIBXSMM_TARGET=$target layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*'
-done
-wait $plans
+[[ -z $all ]] || wait "$plans"
 # The nets here are small, so a core each suits them. Tests of threads set their own number.
-OMP_NUM_THREADS=1 "$venv/bin/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
+OMP_NUM_THREADS=1 "$venv/bin/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal \
+  "${chosen[@]}" "$@"

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import os
 import re
 import shutil
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from spdrf import Hardware, cli, reporting
+from spdrf.base.files import locked
 from spdrf.data.faces import About, read_faces, write_faces
 from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
@@ -27,6 +29,23 @@ def isolated(tmp_path, monkeypatch, request):
     monkeypatch.setenv("SPDRF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     Hardware().activate()
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """Gives the folder for a key. The first test to ask makes it, whatever its process."""
+    top = tmp_path_factory.getbasetemp()
+    top = top.parent if "PYTEST_XDIST_WORKER" in os.environ else top
+
+    def folder(key, make):
+        path = top / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        with locked(path.with_suffix(".lock")):
+            if not path.with_suffix(".done").exists():
+                make(path)
+                path.with_suffix(".done").touch()
+        return path
+
+    return folder
 
 
 @pytest.fixture

@@ -188,6 +188,7 @@ def test_an_edited_audit_is_a_label_file(spdrf, recipe, table, source):
 
 
 @pytest.mark.reports
+@pytest.mark.slow
 def test_the_tutorials_commands(spdrf, recipe, faces):
     """On drawn faces under FG-NET's names, with a tiny recipe in place of the default."""
     names = [

@@ -10,18 +10,21 @@ import pytest
 from conftest import altered, edit, predictions, rows_of
 
 from spdrf import Model, SpdrfError, train
+from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
 from spdrf.net.trainer import Trainer
 from spdrf.run.run_folder import RunFolder
 
-EVERY_METHOD = "drf,drf-long,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,drf-oracle,drf-median"
+EVERY_METHOD = "drf,drf-long,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,dldl,drf-oracle,drf-median"
 
 
 def relabelled(faces, labels):
     return altered(faces, label=labels)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(1, 5))]
+)
 def test_the_cap_beats_plain_drf_in_the_demo_without_being_told_the_rate(spdrf, seed):
     assert "SYNTHETIC" in spdrf("train", "--seed", seed, "--method", "drf,sp-capped")
     methods = json.loads(Path("runs/demo/results.json").read_text())["methods"]
@@ -60,14 +63,34 @@ def test_what_a_run_leaves(spdrf, recipe, faces):
     assert "Iteration 0" in Path("run/caffe.log").read_text()
 
 
-def test_test_labels_change_nothing(recipe, faces):
-    options = {"methods": EVERY_METHOD, "label_noise": 0.2, "quiet": True}
-    train(faces.file, recipe, "first", **options)
+@pytest.mark.parametrize(("cached", "validation"), [(False, 0), (True, 0), (True, 0.2)])
+def test_test_labels_change_nothing(recipe, cached, validation):
+    """With every head, the estimated cap, both kinds of calibration, and cached features."""
+    faces, start = synthetic_faces(36, seed=0, count=150), None
+    (recipe / "pace.prototxt").write_text(
+        'first_share: 0.5 share_step: 0.5 method { name: "drf-median" balance: 0.5 } '
+        'method { name: "spu" share_step: 0.5 } method { name: "sp-authors" share_step: 0.5 }'
+    )
+    if cached:
+        start = "start"
+        train(synthetic_faces(36, seed=1, count=60).file, recipe, start, methods="drf", quiet=True)
+        edit(recipe / "net.prototxt", 'name: "conv."', r"\g<0>" + " param { lr_mult: 0 }" * 2)
+        even = 'name: "even" type: "Standardise" bottom: "pool2" top: "even" } layer { name: "fc3"'
+        edit(recipe / "net.prototxt", r'name: "fc3"(.*)"pool2"', rf'{even}\1"even"')
+        edit(recipe / "solver.prototxt", r"base_lr: \S+", "base_lr: 0.003")
+    options = {"methods": EVERY_METHOD, "label_noise": 0.2, "fold": 0, "validation": validation}
+    results = train(faces.file, recipe, "first", weights=start, quiet=True, **options)["methods"]
+    assert all(method["calibrated"] for method in results.values())
+    assert "wrong_share" in results["sp-capped"]["folds"][0]["paces"][-1]
+    assert ("FeatureData" in Path("first/drf/fold-0/pace-00/net.prototxt").read_text()) == cached
+    assert Path("first/drf/fold-0/calibration").exists() == (not validation)
+
     labels = faces.labels.copy()
-    labels[[faces.paths.index(row["path"]) for row in predictions("first")]] += 500
-    train(relabelled(faces, labels).file, recipe, "second", **options)
+    labels[[faces.paths.index(row["path"]) for row in predictions("first")]] += 40
+    train(relabelled(faces, labels).file, recipe, "second", weights=start, quiet=True, **options)
     for first, second in zip(predictions("first"), predictions("second"), strict=True):
-        assert all(first[name] == second[name] for name in ("prediction", "low", "high"))
+        assert first["label"] != second["label"]
+        assert all(first[name] == second[name] for name in ("prediction", "std", "low", "high"))
 
 
 def test_the_seed_fixes_the_numbers_even_across_an_interruption(recipe, faces, monkeypatch):

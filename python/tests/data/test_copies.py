@@ -43,6 +43,7 @@ def test_generated_photographs():
     assert len(set(assert_grouped(photos, 15))) == len(photos)
 
 
+@pytest.mark.slow
 def test_fgnets_copies_are_grouped_and_its_people_are_not(data):
     photos = [cv2.imread(str(file)) for file in sorted((data / "fgnet/images").iterdir())]
     assert len(set(assert_grouped(photos, 10))) == 1002

@@ -130,6 +130,7 @@ def test_a_missing_landmark_file_is_not_passed_over(some_of_fgnet):
         prepare(some_of_fgnet, "faces.h5")
 
 
+@pytest.mark.slow
 def test_the_detector_finds_fgnets_eyes(data):
     source, errors = find_photos(data / "fgnet"), []
     for photo in source.photos[::5]:
@@ -160,6 +161,7 @@ def test_without_landmarks_faces_are_detected_and_misses_are_kept_and_listed(spd
     assert np.abs(np.array(detected, int) - list(by_points.images())).mean() < 12
 
 
+@pytest.mark.slow
 def test_utkfaces_crops_pass_through_and_its_copies_are_reported(data, spdrf):
     output = spdrf("prepare", data / "utkface", "--out", "faces.h5", "--size", 8)
     assert "7960 faces of UTKFace" in output and "taken as cropped already" in output

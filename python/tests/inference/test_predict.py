@@ -147,6 +147,7 @@ def test_scenes_among_crops_are_cut_like_them(crops):
 
 
 @pytest.mark.parametrize("kind", ["some_of_fgnet", "crops"])
+@pytest.mark.slow
 def test_a_turned_photograph_gets_the_upright_answer(recipe, request, kind):
     source = request.getfixturevalue(kind)
     train(source, recipe, "run", methods="drf", protocol="none", quiet=True)

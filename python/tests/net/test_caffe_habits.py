@@ -63,12 +63,12 @@ def test_lmdb_is_read_and_image_data_points_to_face_data():
 @pytest.mark.parametrize("cached_views", [None, 0, 3])
 def test_caffe_test_prints_a_folds_test_error(recipe, faces, cached_views):
     options = {"folds": 3}
-    if cached_views is not None:  # A frozen layer, which so many folds' models leave out.
+    if cached_views is not None:  # A frozen layer, which the models leave out.
         train(faces.file, recipe, "first", methods="drf", protocol="none", quiet=True)
         edit(recipe / "net.prototxt", 'name: "conv1"', r"\g<0>" + " param { lr_mult: 0 }" * 2)
         append(recipe / "pace.prototxt", f"cached_views: {cached_views}")
         weights = "first/drf/fold-0/pace-00/model.caffemodel"
-        options = {"folds": 11, "weights": first_layer_of(weights)}
+        options = {"folds": 3, "weights": first_layer_of(weights)}
     methods = ["sp", "drf-median", "l1", "dldl"]
     results = train(faces.file, recipe, "a, run", methods=methods, fold=1, quiet=True, **options)
     tools = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

@@ -180,6 +180,7 @@ def test_arrays_that_a_user_holds_stay_live():
     assert net.blobs["conv"].data.max() == net.blobs["pool"].data.max()
 
 
+@pytest.mark.slow
 def test_each_layer_of_real_vgg16_agrees(data):
     """One layer at a time, on what Caffe fed it: across ReLUs, a flipped sign is not an error."""
     pretrained = read_starting_weights("hf:timm/vgg16.tv_in1k")

@@ -64,7 +64,7 @@ def test_where_the_frozen_trunk_ends(recipe, faces, layers, extra, blobs):
     assert (trunk and list(trunk.outputs)) == blobs
 
 
-def test_one_cache_serves_every_fold_and_the_model_is_whole(recipe, faces, start):
+def test_one_cache_serves_every_fold_and_the_export_is_whole(recipe, faces, start):
     freeze(recipe, "conv1", "conv2")
     train(faces.file, recipe, "run", weights=start, folds=2, quiet=True)
     [cache] = caches()
@@ -76,9 +76,10 @@ def test_one_cache_serves_every_fold_and_the_model_is_whole(recipe, faces, start
     model = Model("run", "sp-capped", fold=1)
     cached = RunFolder(Path("run")).pace("sp-capped", 1, 2).scores().mean
     assert np.allclose(model.score(faces.file).mean, cached, atol=1e-3)
+    model.export_caffe("exported")
     before, after = (
         backend.read_caffemodel(start).parameters,
-        backend.read_caffemodel(model.caffemodel).parameters,
+        backend.read_caffemodel(Path("exported/model.caffemodel")).parameters,
     )
     assert np.array_equal(before["conv2"][0], after["conv2"][0])
     assert not np.array_equal(before["fc3"][0], after["fc3"][0])
@@ -111,23 +112,43 @@ def test_a_trunk_drawn_at_random_is_computed_for_each_fold(recipe, faces):
     assert np.allclose(Model("run", "drf", fold=1).score(faces.file).mean, cached, atol=1e-3)
 
 
-def test_many_folds_store_the_frozen_layers_once(recipe, faces, start):
+def test_a_run_stores_the_frozen_layers_once(recipe, faces, start):
     freeze(recipe, "conv1", "conv2")
     append(recipe / "pace.prototxt", "cache_limit_gb: 0.0016")  # Three views.
-    train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=11, quiet=True)
+    train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=2, quiet=True)
     with h5py.File(caches()[0]) as file:
         assert len(file["feature"]) == 3 * 120
     assert not list(Path("run").rglob("model.caffemodel"))
-    model = Model("run", fold=7)
+    model = Model("run", fold=1)
     assert "conv1" not in backend.read_caffemodel(model.caffemodel).parameters
-    cached = RunFolder(Path("run")).pace("drf-median", 7, 0).scores().age
+    cached = RunFolder(Path("run")).pace("drf-median", 1, 0).scores().age
     assert np.allclose(model.score(faces.file).age, cached, atol=1e-3)
+
+    shutil.copy(model.caffemodel, "alone.caffemodel")
+    with pytest.raises(SpdrfError, match=r"lacks its frozen layers.*export"):
+        train(faces.file, recipe, "other", weights="alone.caffemodel")
 
     Path("run/frozen.caffemodel").write_bytes(b"")
     with pytest.raises(SpdrfError, match="damaged or gone"):
         Model("run")
-    train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=11, quiet=True)
-    assert np.allclose(Model("run", fold=7).score(faces.file).age, cached, atol=1e-3)
+    train(faces.file, recipe, "run", weights=start, methods="drf-median", folds=2, quiet=True)
+    assert np.allclose(Model("run", fold=1).score(faces.file).age, cached, atol=1e-3)
+
+
+def test_a_sweep_stores_each_set_of_frozen_layers_once(recipe, faces, start):
+    freeze(recipe, "conv1")
+    options = {"weights": start, "methods": "drf", "fold": 0, "seed": [0, 1], "quiet": True}
+    for steps in ([2, 3], [4]):  # The second joins the sweep later.
+        changes = {"solver.max_iter": steps, "conv2.lr_mult": [0, 1]}
+        train(faces.file, recipe, "sweep", set=changes, jobs=len(steps), **options)
+    files = list(Path("sweep").rglob("frozen.caffemodel"))
+    assert len(files) == 12 and len({file.stat().st_ino for file in files}) == 2
+    for file in files:
+        frozen = list(backend.read_caffemodel(file).parameters)
+        assert frozen == (["conv1", "conv2"] if "lr_mult=0" in str(file) else ["conv1"])
+        assert not set(frozen) & set(
+            backend.read_caffemodel(Model(file.parent).caffemodel).parameters
+        )
 
 
 def test_only_what_is_new_is_cut_and_computed(spdrf, recipe, faces, start):

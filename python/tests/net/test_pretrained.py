@@ -87,6 +87,7 @@ def test_converted_weights_see_what_timm_feeds_them(monkeypatch):
     assert np.allclose(np.einsum("kcyx,yxc->k", layers["conv1_1"][0], fed), theirs)
 
 
+@pytest.mark.slow
 def test_resnet18_loads_whole_and_trains(spdrf, some_of_fgnet):
     folder = Path(shutil.copytree(BUILT_IN / "resnet18", "recipe"))
     edit(folder / "pace.prototxt", r"_steps: \d+", "_steps: 3")
@@ -119,6 +120,7 @@ def short_vgg_face():
     return folder
 
 
+@pytest.mark.slow
 def test_vgg_face_from_imagenet_at_full_size(short_vgg_face, some_of_fgnet):
     results = train(
         some_of_fgnet, short_vgg_face, "run", methods=["sp"], folds=3, fold=0, quiet=True
@@ -129,6 +131,7 @@ def test_vgg_face_from_imagenet_at_full_size(short_vgg_face, some_of_fgnet):
     shutil.rmtree("run")
 
 
+@pytest.mark.slow
 def test_a_file_shaped_like_vgg_face_loads(data, spdrf, short_vgg_face, some_of_fgnet):
     """The real one is not at hand: this has its layers, its old format and its own fc8."""
     deploy = backend.make_net(
@@ -191,6 +194,7 @@ def clip_in_numpy(tensors, rgb):
     return x.mean((1, 2))
 
 
+@pytest.mark.slow
 def test_the_default_recipe_computes_clips_features_and_learns(spdrf, some_of_fgnet):
     output = spdrf(
         "train", "--data", some_of_fgnet, "--folds", 3, "--fold", 1, "--method", "drf-median"

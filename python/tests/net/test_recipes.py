@@ -88,6 +88,7 @@ def test_time(spdrf, options):
     )
 
 
+@pytest.mark.slow
 def test_time_takes_a_deploy_net_in_the_old_syntax(spdrf, data):
     assert "images/s" in spdrf("time", data / "caffe/VGG_FACE_deploy.prototxt", "--iterations", 1)
 

@@ -59,6 +59,7 @@ def test_cross_fitting_scores_each_person_by_a_model_that_never_saw_them(recipe,
     assert not (RUN.path / "drf").exists()
 
 
+@pytest.mark.slow
 def test_cross_fitting_finds_the_noise_rate_and_beats_drf():
     results = train(out="run", methods="drf,sp-crossfit,l1,drf-oracle", quiet=True)["methods"]
     ours = results["sp-crossfit"]
@@ -109,6 +110,7 @@ def test_methods_can_be_added_to_a_run_but_not_changed(recipe, faces):
         train(faces.file, recipe, "run", methods="spu")
 
 
+@pytest.mark.slow
 def test_the_audit_lists_wrong_labels_first(spdrf):
     faces = synthetic_faces(36, seed=0)
     labels = faces.labels.copy()
@@ -163,6 +165,7 @@ def test_drf_long_has_the_paces_steps_and_rates_and_every_sample(recipe, faces):
     )
 
 
+@pytest.mark.slow
 def test_on_clean_labels_the_estimated_cap_leaves_out_next_to_nothing():
     results = train(out="run", methods="sp-capped", label_noise=0, quiet=True)["methods"]
     assert results["sp-capped"]["folds"][0]["paces"][-1]["share"] > 0.96

@@ -46,13 +46,17 @@ def test_a_file_that_is_merely_open_is_not_damage(spdrf, command, mode):
 
 
 def test_a_disk_that_fails_to_read_is_not_damage(spdrf, command, monkeypatch):
-    def fail(*_):
-        raise OSError(errno.EIO, "Input/output error")
+    read = h5py.Dataset.__getitem__
+
+    def fail_in_a_pace(dataset, *rest):
+        if dataset.name == "/given_label":
+            raise OSError(errno.EIO, "Input/output error")
+        return read(dataset, *rest)
 
     before = inodes()
-    monkeypatch.setattr(h5py.Dataset, "__getitem__", fail)
-    with pytest.raises(OSError, match="Input/output"):
-        RunFolder(Path("run")).pace("sp", 0, 1).check()
+    with monkeypatch.context() as patched:
+        patched.setattr(h5py.Dataset, "__getitem__", fail_in_a_pace)
+        assert "Input/output error" in spdrf(*command, fails=True)
     assert inodes() == before
 
 
@@ -108,7 +112,15 @@ def test_spelling_out_defaults_does_not_block_a_resume(spdrf, command, recipe):
 
 @pytest.mark.parametrize("emptied", [True, False])
 @pytest.mark.parametrize(
-    "name", ["net.prototxt", "drf/method.prototxt", "drf/fold-0/pace-00/scores.h5", "framing.json"]
+    "name",
+    [
+        "net.prototxt",
+        "drf/method.prototxt",
+        "drf/stages.json",
+        "drf/scoring.prototxt",
+        "drf/fold-0/pace-00/scores.h5",
+        "framing.json",
+    ],
 )
 def test_a_lost_file_is_a_message_and_the_command_restores_it(spdrf, command, name, emptied):
     expected = predictions("run")

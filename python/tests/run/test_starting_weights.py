@@ -12,9 +12,7 @@ from conftest import altered, append, edit, picture, predictions
 
 from spdrf import Model, SpdrfError, predict, train
 from spdrf.data.synthetic import synthetic_faces
-from spdrf.net import backend, hub
-from spdrf.net.pretrained import Pretrained
-from spdrf.net.views import Preprocessing
+from spdrf.net import hub
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.starting_weights import read_starting_weights
 
@@ -83,18 +81,11 @@ def test_a_stored_run_brings_its_settings_and_its_history(stored, others):
             train("faces.h5", recipe, "leaky", weights=source, folds=2, fold=1)
 
 
-def test_an_old_model_away_from_its_run_gets_its_ancestors_input(monkeypatch):
+def test_an_old_model_away_from_its_run_needs_its_input_spelt_out():
     shutil.copy(STORED / "format-2/run/drf/fold-0/pace-00/model.caffemodel", "old.caffemodel")
-    first = backend.read_caffemodel(Path("old.caffemodel")).parameters["features"][0]
-    noise, theirs = (
-        np.random.default_rng(0).normal(0, first.std(), first.shape),
-        Preprocessing((9,), (2,)),
-    )
-    for layer, expected in ((first + noise / 9, theirs), (noise, None)):
-        monkeypatch.setattr(
-            hub, "download", lambda _, x=layer: Pretrained("", {"features": [x]}, theirs)
-        )
-        assert read_starting_weights("old.caffemodel", "hf:x").preprocessing == expected
+    with pytest.raises(SpdrfError, match="does not record the mean and scale"):
+        read_starting_weights("old.caffemodel", "hf:x")
+    assert "forest" in read_starting_weights("old.caffemodel", "old.caffemodel").parameters
 
 
 def test_framing_travels(recipe, some_of_fgnet, data):

@@ -17,6 +17,7 @@ from spdrf.data.faces import read_faces
 from spdrf.run import run_folder
 
 STORED = Path(__file__).parent.with_name("stored").absolute()
+GOING_ON = range(3, run_folder.FORMAT + 1)
 
 
 @pytest.fixture(params=range(1, run_folder.FORMAT + 1))
@@ -63,6 +64,7 @@ def test_the_report_has_the_stored_figures(spdrf, stored):
         )
 
 
+@pytest.mark.parametrize("stored", GOING_ON, indirect=True)
 def test_the_run_goes_on(stored):
     results = train("faces.h5", shutil.copytree("run/recipe", "recipe"), "run", folds=2, quiet=True)
     assert results["methods"]["sp"]["n"] == len(read_faces(Path("faces.h5")))
@@ -72,37 +74,43 @@ def test_the_run_goes_on(stored):
     )
 
 
-def test_a_stored_export_predicts_as_its_run_did():
-    faces, rows = read_faces(STORED / "format-3/faces.h5"), predictions(STORED / "format-3/run")
-    ages = Model(STORED / "format-3/caffe").score(faces.file).age
-    for row in (row for row in rows if row["method"] == "sp-crossfit"):
-        assert ages[faces.paths.index(row["path"])] == pytest.approx(
-            float(row["prediction"]), abs=1e-3
-        )
+@pytest.mark.parametrize(("number", "method"), [(3, "sp-crossfit"), (4, "own")])
+def test_a_stored_export_predicts_as_its_run_did(number, method):
+    folder = STORED / f"format-{number}"
+    faces, rows = read_faces(folder / "faces.h5"), predictions(folder / "run")
+    ages = dict(zip(faces.paths, Model(folder / "caffe").score(faces.file).age, strict=True))
+    rows = [row for row in rows if row["method"] == method]
+    assert rows and [ages[row["path"]] for row in rows] == pytest.approx(
+        [float(row["prediction"]) for row in rows], abs=1e-3
+    )
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}
 
 
 def test_reading_a_run_changes_nothing_in_it(stored):
-    def contents():
-        return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
-
-    before = contents()
+    before = contents("run")
     Model("run").score("faces.h5")
-    assert contents() == before
+    assert contents("run") == before
 
 
-@pytest.mark.parametrize("number", [1, 2])
-def test_an_older_run_keeps_its_rules_in_its_default_folder(spdrf, number):
-    shutil.copytree(STORED / f"format-{number}", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize("stored", [1, 2, 3], indirect=True)
+def test_a_run_that_began_before_format_3_cannot_go_on(spdrf, stored):
     shutil.copytree("run/recipe", "recipe")
+    settings = Path("run/settings.json")  # As 0.3 left an older run that it had gone on with.
+    settings.write_text(settings.read_text().replace('"old_rules": false', '"old_rules": true'))
     Path("runs").mkdir()
-    shutil.move("run", "runs/recipe")
-    for _ in range(2):
-        assert "in runs/recipe\n" in spdrf(
-            "train", "--data", "faces.h5", "--recipe", "recipe", "--folds", 2
-        )
-    assert "min_leaf_mass: 0" in Path("runs/recipe/drf/fold-1/pace-00/net.prototxt").read_text()
+    before = contents(shutil.move("run", "runs/recipe"))
+    command = "train", "--data", "faces.h5", "--recipe", "recipe", "--folds", 2, "--method", "drf"
+    said = spdrf(*command, "--out", "runs/recipe", fails=True)
+    assert "cannot go on" in said and "Choose another --out" in said
+    assert "in runs/recipe-2\n" in spdrf(*command)
+    assert Model("runs/recipe").score("faces.h5").age.std() > 0
+    assert contents("runs/recipe") == before
 
 
+@pytest.mark.parametrize("stored", GOING_ON, indirect=True)
 def test_a_stored_run_with_damaged_files_is_repaired(stored):
     for file in Path("run").glob("*/fold-*/pace-*/weights.h5"):
         file.write_bytes(b"")

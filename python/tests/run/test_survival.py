@@ -74,10 +74,20 @@ def signalled(number, count, kind, command):
     return subprocess.run(program, capture_output=True, text=True)
 
 
-def assert_as_unbroken(faces, recipe, **options):
-    train(faces.file, recipe, "whole", methods=METHODS, quiet=True, **options)
-    assert predictions("run") == predictions("whole")
-    assert not [*Path("run").glob("*/**/.*.partial"), *Path("run").rglob("snapshot-*")]
+@pytest.fixture
+def assert_as_unbroken(faces, recipe, shared):
+    def check(**options):
+        """Returns the unbroken run, which all tests with this recipe and these options share."""
+        texts = sorted(file.read_text() for file in recipe.iterdir())
+        whole = shared(
+            (texts, options),
+            lambda out: train(faces.file, recipe, out, methods=METHODS, quiet=True, **options),
+        )
+        assert predictions("run") == predictions(whole)
+        assert not [*Path("run").glob("*/**/.*.partial"), *Path("run").rglob("snapshot-*")]
+        return whole
+
+    return check
 
 
 def wait_for(condition):
@@ -88,18 +98,22 @@ def wait_for(condition):
     pytest.fail("it never happened")
 
 
-def test_twenty_kills_at_seeded_points(spdrf, recipe, faces):
+@pytest.mark.slow
+def test_twenty_kills_at_seeded_points(spdrf, recipe, faces, assert_as_unbroken):
     command, inside_a_pace = arguments(faces, recipe, "--folds", 2), 0
     for count in np.random.default_rng(0).integers(3, 14, 20):
         assert signalled(signal.SIGKILL, count, "fold-", command).returncode == -signal.SIGKILL
         inside_a_pace += any(Path("run").rglob("snapshot-*"))
     assert inside_a_pace >= 10
     spdrf(*command)
-    assert_as_unbroken(faces, recipe, folds=2)
+    assert_as_unbroken(folds=2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_stop_saves_and_the_rerun_goes_on_from_there(spdrf, recipe, faces, number):
+@pytest.mark.slow
+def test_a_stop_saves_and_the_rerun_goes_on_from_there(
+    spdrf, recipe, faces, number, assert_as_unbroken
+):
     edit(recipe / "pace.prototxt", "snapshot_seconds: 0", "pretrain_steps: 150")
     log = Path("run/caffe.log")
     with subprocess.Popen(
@@ -113,8 +127,8 @@ def test_a_stop_saves_and_the_rerun_goes_on_from_there(spdrf, recipe, faces, num
     assert process.returncode == 130
     assert len(list(Path("run").rglob("snapshot-*"))) == 1
     spdrf(*arguments(faces, recipe))
-    assert_as_unbroken(faces, recipe)
-    assert log.read_text().count("Iteration 0 ") == Path("whole/caffe.log").read_text().count(
+    whole = assert_as_unbroken()
+    assert log.read_text().count("Iteration 0 ") == (whole / "caffe.log").read_text().count(
         "Iteration 0 "
     )
 
@@ -127,13 +141,13 @@ def damage(path):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count):
+def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count, assert_as_unbroken):
     signalled(signal.SIGKILL, 4, "snapshot-", arguments(faces, recipe))
     for snapshot in solving.snapshots(Path("run/drf/fold-0/pace-00"))[:count]:
         damage(snapshot)
     spdrf(*arguments(faces, recipe))
     assert caplog.text.count("is damaged") == count
-    assert_as_unbroken(faces, recipe)
+    assert_as_unbroken()
 
 
 @pytest.mark.parametrize(
@@ -146,7 +160,7 @@ def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count):
         "cache/faces/*/rows.bin",
     ],
 )
-def test_a_damaged_file_is_made_again(spdrf, recipe, faces, caplog, pattern):
+def test_a_damaged_file_is_made_again(spdrf, recipe, faces, caplog, pattern, assert_as_unbroken):
     edit(recipe / "net.prototxt", "face_size: 36", "face_size: 34")
     spdrf(*arguments(faces, recipe))
     [file] = (path for path in Path().glob(pattern) if path.absolute() != faces.file)
@@ -156,11 +170,13 @@ def test_a_damaged_file_is_made_again(spdrf, recipe, faces, caplog, pattern):
             Model("run", "drf")
     spdrf(*arguments(faces, recipe))
     assert "damaged" in caplog.text
-    assert_as_unbroken(faces, recipe)
-    assert np.array_equal(*(Model(run, "drf").score(faces.file).age for run in ("run", "whole")))
+    runs = "run", assert_as_unbroken()
+    assert np.array_equal(*(Model(run, "drf").score(faces.file).age for run in runs))
 
 
-def test_a_full_disk_is_named_and_loses_nothing(spdrf, recipe, faces, monkeypatch):
+def test_a_full_disk_is_named_and_loses_nothing(
+    spdrf, recipe, faces, monkeypatch, assert_as_unbroken
+):
     save = backend.save_layers
 
     def save_on_a_full_disk(net, names, path):
@@ -170,7 +186,7 @@ def test_a_full_disk_is_named_and_loses_nothing(spdrf, recipe, faces, monkeypatc
         patched.setattr(backend, "save_layers", save_on_a_full_disk)
         assert "the disk is full" in spdrf(*arguments(faces, recipe), fails=True)
     spdrf(*arguments(faces, recipe))
-    assert_as_unbroken(faces, recipe)
+    assert_as_unbroken()
     Path("kept").write_text("before")
     with pytest.raises(SpdrfError, match="disk is full"), replacing(Path("kept")):
         Path("/dev/full").write_text("after")
@@ -178,7 +194,8 @@ def test_a_full_disk_is_named_and_loses_nothing(spdrf, recipe, faces, monkeypatc
 
 
 @pytest.mark.parametrize("limit", [3000, 6000])
-def test_no_write_that_fails_is_passed_over(spdrf, recipe, faces, limit):
+@pytest.mark.slow
+def test_no_write_that_fails_is_passed_over(spdrf, recipe, faces, limit, assert_as_unbroken):
     def limit_file_sizes():
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
@@ -190,10 +207,13 @@ def test_no_write_that_fails_is_passed_over(spdrf, recipe, faces, limit):
     )
     assert failed.returncode == 1 and failed.stderr.count(b"\n") == 1
     spdrf(*arguments(faces, recipe))
-    assert_as_unbroken(faces, recipe)
+    assert_as_unbroken()
 
 
-def test_local_jobs_and_a_job_array_give_the_serial_results(spdrf, recipe, faces):
+@pytest.mark.slow
+def test_local_jobs_and_a_job_array_give_the_serial_results(
+    spdrf, recipe, faces, assert_as_unbroken
+):
     spdrf(*arguments(faces, recipe, "--folds", 4, "--fold", 2))
     array = [
         subprocess.Popen(
@@ -210,11 +230,12 @@ def test_local_jobs_and_a_job_array_give_the_serial_results(spdrf, recipe, faces
     assert [process.wait() for process in array] == [0, 0]
     assert {row["fold"] for row in predictions("run")} == {"0", "1", "2"}
     spdrf(*arguments(faces, recipe, "--folds", 4, "--jobs", 2))
-    assert_as_unbroken(faces, recipe, folds=4)
+    assert_as_unbroken(folds=4)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_workers_stop_with_their_parent(spdrf, recipe, faces, number):
+@pytest.mark.slow
+def test_workers_stop_with_their_parent(spdrf, recipe, faces, number, assert_as_unbroken):
     append(recipe / "pace.prototxt", "pretrain_steps: 60")
     command = arguments(faces, recipe, "--folds", 2, "--jobs", 2)
     with subprocess.Popen(
@@ -225,7 +246,7 @@ def test_workers_stop_with_their_parent(spdrf, recipe, faces, number):
         assert "Traceback" not in process.stderr.read()  # It ends when the last worker has.
     assert not Path("run/sp-crossfit/fold-1/pace-03").exists()
     spdrf(*command)
-    assert_as_unbroken(faces, recipe, folds=2)
+    assert_as_unbroken(folds=2)
 
 
 def test_a_runs_numbers_do_not_depend_on_threads(spdrf, recipe, faces):
@@ -241,7 +262,8 @@ def test_a_runs_numbers_do_not_depend_on_threads(spdrf, recipe, faces):
     assert predictions("run") == predictions("whole")
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_serial_results(recipe, faces):
+@pytest.mark.slow
+def test_a_cluster_that_loses_a_worker_gives_the_serial_results(recipe, faces, assert_as_unbroken):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = str(free.getsockname()[1])
@@ -265,7 +287,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_results(recipe, faces):
         for process in cluster:
             process.kill()
             process.wait()
-    assert_as_unbroken(faces, recipe, folds=3)
+    assert_as_unbroken(folds=3)
 
 
 @pytest.fixture

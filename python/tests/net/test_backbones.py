@@ -1,40 +1,20 @@
-"""A new head, and a new backbone family, each take one new file."""
+"""Backbone families, each of which takes one new file."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import append, edit
+from conftest import edit
 
-from spdrf import SpdrfError
+from spdrf import Model, SpdrfError
+from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backbones, nets, prototxt
 from spdrf.net.backend import proto
 from spdrf.net.recipe import load_recipe
 
-SQUARED = """
-from spdrf.net import nets
-from spdrf.net.heads.interface import Head, without_forest
-from spdrf.stats.scores import Target
-
-class Squared(Head):
-    def attach(self, net):
-        net, features, label, _ = without_forest(net)
-        one = {"num_output": 1, "weight_filler": {"type": "xavier"}}
-        output = nets.add(net, "one", "InnerProduct", features, inner_product_param=one)
-        age = nets.add(net, "age", "Reshape", output, reshape_param={"shape": {"dim": [-1]}})
-        nets.add(net, "loss", "EuclideanLoss", age, label)
-        return net
-
-    def add_scores(self, net, median, label):
-        return {"age": "spdrf/age"}
-
-    def target(self, labels, square_root):
-        return Target.standardised(labels)
-
-HEAD = Squared()
-"""
 TINY = """
 from spdrf.net.backbones.interface import Family
 
@@ -49,28 +29,30 @@ class Tiny(Family):
 
 FAMILY = Tiny()
 """
-# Stands for dropping the two files into the package.
+# Stands for dropping the file into the package.
 PROGRAM = """
 import sys
-from spdrf.net import backbones, heads
-heads.__path__.append("heads"), backbones.__path__.append("backbones")
-from spdrf import Model, cli
-cli.main(sys.argv[1:], standalone_mode=False)
-Model("run").export("model.onnx"), Model("run").export_caffe("exported")
+from spdrf.net import backbones
+backbones.__path__.append("backbones")
+from spdrf import cli
+cli.main(sys.argv[1:])
 """
 
 
-def test_each_is_one_file(recipe, faces):
-    for path, text in ((Path("heads/squared.py"), SQUARED), (Path("backbones/tiny.py"), TINY)):
-        path.parent.mkdir()
-        path.write_text(text)
+def test_a_family_is_one_file_and_its_net_learns(recipe):
+    Path("backbones").mkdir()
+    Path("backbones/tiny.py").write_text(TINY)
     trunk = 'type: "Backbone" bottom: "data" top: "x" backbone_param { architecture: "tiny" }'
     edit(recipe / "net.prototxt", 'bottom: "data"', 'bottom: "x"')
     edit(recipe / "net.prototxt", 'name: "conv1"', f'{trunk} }} layer {{ name: "conv1"')
-    append(recipe / "pace.prototxt", 'method { name: "mine" head: SQUARED rate_share: 0.1 }')
-    options = "--data", faces.file, "--recipe", recipe, "--method", "mine", "--out", "run"
-    subprocess.run([sys.executable, "-c", PROGRAM, "train", *map(str, options)], check=True)
-    assert json.loads(Path("run/results.json").read_text())["methods"]["mine"]["mae"] < 30
+    edit(recipe / "solver.prototxt", "max_iter: 6", "max_iter: 300")
+    faces = synthetic_faces(36, seed=0, count=600)
+    options = "--data", faces.file, "--recipe", recipe, "--method", "drf", "--out", "run"
+    command = [sys.executable, "-c", PROGRAM, "train", *map(str, options), "--no-report"]
+    subprocess.run(command, check=True)
+    blind = np.abs(faces.labels - np.median(faces.labels)).mean()
+    assert json.loads(Path("run/results.json").read_text())["methods"]["drf"]["mae"] < blind / 2
+    Model("run").export_caffe("exported")
     assert "tiny.pool" in Path("exported/deploy.prototxt").read_text()
 
 
