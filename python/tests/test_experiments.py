@@ -121,6 +121,7 @@ def test_file_names_give_groups_unasked(faces):
     assert groups_of(morph, [], Reading(), []) == {"sex": ["male", "female"]}
 
 
+@pytest.mark.slow
 def test_dldl_learns_and_exports():
     results = train(out="run", methods="dldl", label_noise=0, quiet=True)["methods"]["dldl"]
     assert results["mae"] < 5 and 80 < results["coverage"] < 97

@@ -22,9 +22,8 @@ def relabelled(faces, labels):
     return altered(faces, label=labels)
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in range(1, 5))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 def test_the_cap_beats_plain_drf_in_the_demo_without_being_told_the_rate(spdrf, seed):
     assert "SYNTHETIC" in spdrf("train", "--seed", seed, "--method", "drf,sp-capped")
     methods = json.loads(Path("runs/demo/results.json").read_text())["methods"]

@@ -46,33 +46,58 @@ Photos = Any
 
 @dataclass(frozen=True)
 class Prediction:
-    """One face. An image that gives none has one of these too, with a `note` that says why."""
+    """One face. An image that gives none has one of these too, with a `note` that says why.
+
+    Attributes:
+        path: The image's.
+        method: The model's method.
+        fold: The model's fold.
+        face: Its number in the image, counted from 0, the largest first.
+        age: The prediction.
+        low: The low end of a 90% interval.
+        high: Its high end.
+        left: An edge of the face's box, in pixels.
+        top: Likewise.
+        right: Likewise.
+        bottom: Likewise.
+        note: Why there is no face, or else empty.
+        trained_from: The least age that the model trained on, and so can tell.
+        trained_to: The greatest.
+        image: What the net saw. `predict` leaves it out.
+    """
 
     path: str
     method: str
     fold: int
-    face: int | None = None  # Counted from 0, the largest first.
+    face: int | None = None
     age: float = math.nan
-    low: float = math.nan  # With `high`, a 90% interval.
+    low: float = math.nan
     high: float = math.nan
     left: int | None = None
     top: int | None = None
     right: int | None = None
     bottom: int | None = None
     note: str = ""
-    trained_from: float = math.nan  # With `trained_to`, the ages that the model can tell.
+    trained_from: float = math.nan
     trained_to: float = math.nan
-    image: Image | None = field(default=None, repr=False, compare=False)  # What the net saw.
+    image: Image | None = field(default=None, repr=False, compare=False)
 
 
 def predict(
     model: Model | Path | str, photos: Photos, align: str = "auto", channels: str = "RGB"
 ) -> list[Prediction]:
-    """The age of each face in an image, in a folder of images, or in several of either.
+    """Estimate the age of each face in some images, as `spdrf predict` does.
 
-    `model` is a Model, a run or an exported folder. An image is a path, a file's bytes, a PIL image
-    or an array, whose `channels` are "RGB" or "BGR". `align` is "auto" (as in training), "detect"
-    or "none".
+    Args:
+        model: A Model, a run or an exported folder.
+        photos: An image, a folder of images, or several of either. An image is a path, a file's
+            bytes, a PIL image or an array.
+        align: "auto" cuts faces as in training, "detect" always searches for them, and "none"
+            takes each image whole.
+        channels: The order of an array's channels, "RGB" or "BGR".
+
+    Returns:
+        One entry for each face, and one for each image that gives none.
     """
     if channels not in ("RGB", "BGR"):
         raise SpdrfError(f"channels must be RGB or BGR, not '{channels}'")

@@ -167,7 +167,7 @@ def upgrade(net: Message) -> Message:
 
 def filter_by_state(net: Message) -> Message:
     """The net with only the layers that its phase, level and stages include."""
-    with caffe_errors("in the net"):
+    with caffe_errors("in the net"), _logging_only_warnings():
         return proto.NetParameter.FromString(_caffe.filter_net(net.SerializeToString()))
 
 

@@ -14,9 +14,16 @@ ROOT_MARGIN_STDS = 1 / 15
 
 @dataclass(frozen=True)
 class Scores:
-    """`age` is the method's prediction; the others describe the forest's distribution.
+    """What a model says of some samples. Each array has one entry for each, in the labels' units.
 
-    Without a forest, `mean` is `age` and the rest are NaN.
+    With a head that has no distribution, `mean` is `age` and the other three are NaN.
+
+    Attributes:
+        mean: Of the predicted distribution.
+        variance: Of that distribution.
+        entropy: The mean entropy of its components.
+        log_likelihood: The logarithm of its density at the sample's label.
+        age: The method's prediction, which is the mean or the median.
     """
 
     mean: Values
@@ -42,7 +49,13 @@ def averaged(parts: Sequence[Scores]) -> Scores:
 
 @dataclass(frozen=True)
 class Target:
-    """What a net is trained on: (label - origin) / unit, or the square root of that."""
+    """The scale on which a net learns: (label - origin) / unit, or the square root of that.
+
+    Attributes:
+        origin: The label that becomes 0.
+        unit: The distance from there that becomes 1.
+        root: Whether the root is taken.
+    """
 
     origin: float = 0.0
     unit: float = 1.0
@@ -50,27 +63,56 @@ class Target:
 
     @staticmethod
     def square_root(labels: Values) -> "Target":
+        """The root, measured from just below the least label.
+
+        Args:
+            labels: Those of the training samples.
+        """
         spread = float(labels.std()) or 1.0
         return Target(float(labels.min()) - ROOT_MARGIN_STDS * spread, spread, root=True)
 
     @staticmethod
     def standardised(labels: Values) -> "Target":
+        """Deviations from the median label.
+
+        Args:
+            labels: Those of the training samples.
+        """
         return Target(float(np.median(labels)), float(labels.std()) or 1.0)
 
     def of(self, labels: Values) -> Values:
+        """From labels to targets.
+
+        Args:
+            labels: Any labels.
+        """
         shifted = (labels - self.origin) / self.unit
         return np.sqrt(np.maximum(shifted, 0)) if self.root else shifted
 
     def label(self, targets: Values) -> Values:
+        """From targets to labels.
+
+        Args:
+            targets: Any targets.
+        """
         return (np.maximum(targets, 0) ** 2 if self.root else targets) * self.unit + self.origin
 
     def stretch(self, targets: Values) -> Values:
-        """Years for each unit of the target, at these targets."""
+        """Years for each unit of the target.
+
+        Args:
+            targets: Where to measure that.
+        """
         slope = 2 * np.maximum(targets, 1e-3) if self.root else np.ones_like(targets)
         return slope * self.unit
 
     def in_labels(self, scores: Scores, targets: Values) -> Scores:
-        """The scores of a net that was given `targets`. A root's spread is right to first order."""
+        """A net's scores in the labels' units. A root's spread is right to first order.
+
+        Args:
+            scores: In the target's units.
+            targets: Those that the net was given.
+        """
         stretch = self.stretch(scores.mean)
         skew = np.nan_to_num(scores.variance) * self.unit if self.root else 0
         return Scores(

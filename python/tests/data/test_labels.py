@@ -257,7 +257,8 @@ def test_preparing_into_the_source_twice_gives_the_same(spdrf):
         picture(f"set/00{row}A02.JPG", row)
     Path("set/film.mp4").touch()
     first, second = (spdrf("prepare", "set", "--out", "set/faces.h5") for _ in range(2))
-    assert first == second and "passed over, as they are not images that we read: 1 .mp4" in first
+    assert first == f"Computing 3 cut faces; 0 are in the cache\n{second}"
+    assert "passed over, as they are not images that we read: 1 .mp4" in first
 
 
 def test_long_tables_are_refused_before_they_are_read(monkeypatch):

@@ -24,6 +24,11 @@ ZOO = [
     '"TanH"',
     '"AbsVal"',
     '"Power" power_param { power: 2 scale: 2 shift: -1 }',
+    '"BNLL"',
+    '"Exp" exp_param { base: 2 scale: 0.5 shift: 1 }',
+    '"Log" log_param { base: 3 scale: 2 shift: -1 }',
+    '"Reshape" reshape_param { shape { dim: [0, -1, 2] } }',
+    '"Reduction" reduction_param { operation: MEAN axis: 2 coeff: 0.5 }',
     '"Flatten"',
 ]
 
@@ -55,6 +60,6 @@ def test_other_layers_and_uncalibrated_intervals(recipe, faces):
 
 
 def test_a_layer_that_cannot_be_exported_is_named(spdrf, recipe, faces):
-    edit(recipe / "net.prototxt", 'name: "relu3" type: "ReLU"', 'name: "soft" type: "BNLL"')
+    edit(recipe / "net.prototxt", 'name: "relu3" type: "ReLU"', 'name: "soft" type: "Swish"')
     train(faces.file, recipe, "run", methods="drf", quiet=True)
-    assert "layer 'soft': its type BNLL" in spdrf("export", "run", "--onnx", "x.onnx", fails=True)
+    assert "layer 'soft': its type Swish" in spdrf("export", "run", "--onnx", "x.onnx", fails=True)

@@ -130,6 +130,7 @@ def test_opening_a_run_runs_none_of_its_code(spdrf, recipe, faces):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_jobs_a_cluster_and_a_resume_give_the_serial_results(recipe, faces, monkeypatch):
     add_rule(recipe, "return e.random.random(len(e.labels)) * e.previous + helpers.LEAST")
     edit(recipe / "rules/own.py", "^", "import helpers")

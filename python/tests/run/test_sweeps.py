@@ -79,6 +79,7 @@ def test_each_value_gets_a_plain_folder_of_its_own(values):
 
 
 @pytest.mark.reports
+@pytest.mark.slow
 def test_a_sweep_equals_edited_recipes_and_is_reported_as_one(spdrf, recipe, faces):
     command = ["train", "--data", faces.file, "--recipe", recipe, "--method", "drf", "--folds", 2]
     command += ["--validation", 0.2]
