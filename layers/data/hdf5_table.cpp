@@ -7,8 +7,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <cmath>
+#include <csignal>
+#include <cstring>
 #include <mutex>
 #include <set>
 #include <tuple>
@@ -37,6 +40,35 @@ bool IsLocal(int file) {
                                     0x2fc12fc1, 0x01021994, 0x794c7630};
   struct statfs system;
   return fstatfs(file, &system) == 0 && kinds.count(system.f_type);
+}
+
+constexpr char kCutShort[] = " were cut short while in use; the same command goes on from here";
+
+// Reading a mapped file past its new end raises SIGBUS, from which a layer cannot go on.
+std::atomic<const char*> mapped_start, mapped_end;
+struct sigaction usual_bus_action;
+
+void OnBusError(int, siginfo_t* info, void*) {
+  const char* address = static_cast<const char*>(info->si_addr);
+  if (address < mapped_start || address >= mapped_end) {
+    sigaction(SIGBUS, &usual_bus_action, nullptr);  // The access is tried again, and goes there.
+    return;
+  }
+  for (const char* text : {"Error: the cached features", kCutShort, "\n"}) {
+    if (write(STDERR_FILENO, text, strlen(text)) < 0) break;
+  }
+  _exit(1);
+}
+
+void ExplainBusErrorsIn(const void* start, size_t bytes) {
+  mapped_start = static_cast<const char*>(start);
+  mapped_end = mapped_start + bytes;
+  static const bool handled [[maybe_unused]] = [] {
+    struct sigaction action = {};
+    action.sa_sigaction = OnBusError;
+    action.sa_flags = SA_SIGINFO;
+    return sigaction(SIGBUS, &action, &usual_bus_action) == 0;
+  }();
 }
 
 }  // namespace
@@ -83,8 +115,11 @@ bool Hdf5Table::Exists(const std::string& path, const std::string& name) {
 
 void Hdf5Table::ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const {
   const ssize_t bytes = count * row_bytes_;
-  if (raw_file_ >= 0 && holds(type) && pread(raw_file_, out, bytes, first * row_bytes_) == bytes) {
-    return;
+  if (raw_file_ >= 0) {  // HDF5 would give zeros for what the file lacks.
+    struct stat file;
+    if (holds(type) && pread(raw_file_, out, bytes, first * row_bytes_) == bytes) return;
+    LOG_IF(FATAL, fstat(raw_file_, &file) != 0 || file.st_size < (first + count) * row_bytes_)
+        << "the rows of " << description_ << kCutShort;
   }
   std::vector<hsize_t> start(shape_.size(), 0), extent = shape_;
   start[0] = first;
@@ -117,6 +152,7 @@ std::shared_ptr<const void> Hdf5Table::Map(hid_t type) const {
     if (start == MAP_FAILED) return nullptr;
     last.reset(start, [bytes](void* memory) { munmap(memory, bytes); });
     last_file = wanted;
+    ExplainBusErrorsIn(start, bytes);
   }
   return last;
 }

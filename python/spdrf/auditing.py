@@ -12,14 +12,22 @@ from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
 from spdrf.data.face_store import images_of
 from spdrf.data.images import thumbnail
-from spdrf.data.label_files import IMAGES_COLUMN, ROW_COLUMN
-from spdrf.data.sources import Reading
+from spdrf.data.label_files import (
+    AGES,
+    IMAGES_COLUMN,
+    KIND_COLUMN,
+    NOT_AGES,
+    ROW_COLUMN,
+    TRUE_LABEL,
+)
+from spdrf.data.photos import Reading
 from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
 from spdrf.run import launch
 from spdrf.run.inputs import Inputs
 from spdrf.run.options import DEFAULT_RECIPE, Options
 from spdrf.run.planning import resolve
+from spdrf.run.results import BOX_COLUMNS
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.workers import Workers
 from spdrf.stats.splits import FOLD, Fold, Mask
@@ -47,6 +55,8 @@ def audit(
     images: Path | str | None = None,
     columns: str | Mapping[str, str] | None = None,
     skip_bad: bool = False,
+    min_face: int | None = None,
+    other_people: bool = False,
     weights: Path | str | None = None,
     seed: int = 0,
     label_noise: float = 0.0,
@@ -62,6 +72,9 @@ def audit(
         images: The folder or zip to search for a label file's images.
         columns: A label file's column for each role, as in {"age": "years"}.
         skip_bad: Leave out the lines and images that cannot be used.
+        min_face: The width of the smallest face to search for, in pixels.
+        other_people: Whether these people differ from those with the same names or numbers in
+            another label file, or in what the model or the starting weights trained on.
         weights: Starting weights, as for `train`.
         seed: Seeds the parts, the new layers and the order of samples.
         label_noise: The share of the labels to corrupt first, to show how many the audit finds.
@@ -81,7 +94,8 @@ def audit(
         label_noise=label_noise,
         validation=0,
         hardware=hardware or Hardware(),
-        reading=Reading.of(images, columns, skip_bad),
+        reading=Reading.of(images, columns, skip_bad, min_face),
+        other_people=other_people,
         scores_only=True,
     )
     Outputs(Path(out), _is_an_audit(Path(out))).refuse_users(OUTPUTS)
@@ -97,15 +111,19 @@ def audit(
         order = np.lexsort((-np.abs(predictions - fold.labels), -wrong.chance))
         values: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]
         values += [faces.subjects, faces.labels] if label_noise else [faces.subjects]
-        names = [*COLUMNS, "true_label"][: len(values)]
+        names = [*COLUMNS, TRUE_LABEL][: len(values)]
         # So that the file can be given as --data, with the split that the source had.
         if any(faces.splits):
             by_fold = any(mark.startswith(FOLD) for mark in faces.splits)
             names.append("fold" if by_fold else "split")
             values.append([mark.removeprefix(FOLD) for mark in faces.splits])
-        names += [ROW_COLUMN, IMAGES_COLUMN]
+        if any(faces.boxes):
+            names += BOX_COLUMNS
+            values += zip(*(box or [""] * 4 for box in faces.boxes), strict=True)
+        names += [ROW_COLUMN, IMAGES_COLUMN, KIND_COLUMN]
         values.append(range(len(faces)))
         values.append([str(images_of(Path(data), options.reading))] * len(faces))
+        values.append([AGES if faces.labels_are_ages else NOT_AGES] * len(faces))
         rows = ([column[row] for column in values] for row in order)
         with outputs.writing("suspects.csv") as scratch:
             write_csv(scratch, names, rows)

@@ -13,7 +13,8 @@ from typing import Any
 import click
 
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import refuse_to_replace, write_csv
+from spdrf.base.files import write_csv
+from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
 from spdrf.data import preparation
 from spdrf.data.framing import ALIGNMENTS
@@ -50,7 +51,9 @@ class Commands(click.Group):
             raise click.ClickException(str(error) or "out of memory") from error
         except KeyboardInterrupt:
             saves = context.invoked_subcommand in ("train", "audit")
-            click.echo("Stopped" + saves * "; the same command goes on from here", err=True)
+            click.echo(
+                "Stopped; the same command goes on from here" if saves else "Stopped", err=True
+            )
             context.exit(STOPPED)
 
 
@@ -101,6 +104,12 @@ by_option = click.option(
 report_option = click.option(
     "--report/--no-report", default=True, help="Write report.html.  [default: yes]"
 )
+min_face_option = click.option(
+    "--min-face",
+    type=int,
+    metavar="PIXELS",
+    help="Search for faces down to this width.  [default: 1/24 of the image's side]",
+)
 source_options = options(
     click.option(
         "--images", type=PATH, help="The folder or zip to search for a label file's images."
@@ -108,11 +117,19 @@ source_options = options(
     click.option(
         "--columns",
         metavar="ROLE=NAME,...",
-        help="A label file's columns for path, age, subject and split.",
+        multiple=True,
+        callback=lambda _, __, given: ",".join(given) or None,
+        help="A label file's columns for path, age, subject, split and box.",
     ),
     click.option(
         "--skip-bad", is_flag=True, help="Note bad lines and images, and go on without them."
     ),
+    min_face_option,
+)
+other_people_option = click.option(
+    "--other-people",
+    is_flag=True,
+    help="These people differ from those with the same names or numbers in other label files.",
 )
 
 
@@ -140,6 +157,7 @@ def prepare(**arguments: Any) -> None:
 @click.option("--out", type=PATH, help="The run's folder; a rerun resumes.  [default: runs/RECIPE]")
 @weights_option
 @source_options
+@other_people_option
 @click.option(
     "--method",
     "methods",
@@ -155,6 +173,7 @@ def prepare(**arguments: Any) -> None:
 @click.option("--folds", type=int, metavar="K", help="For subject and random.  [default: 5]")
 @click.option("--fold", type=int, metavar="N", help="Run only this fold, counted from 0.")
 @click.option("--test-data", type=PATH, help="A test set, in place of a protocol.")
+@click.option("--validation-data", type=PATH, help="A validation set, in place of --validation.")
 @click.option(
     "--validation",
     type=float,
@@ -167,7 +186,7 @@ def prepare(**arguments: Any) -> None:
     "--set",
     metavar="NAME.FIELD=V1[,V2...]",
     multiple=True,
-    help="Change a field of a layer, solver or pace. Every combination of values is a run.",
+    help="Change a field of a layer, method, solver or pace. Every combination of values is a run.",
 )
 @by_option
 @click.option(
@@ -206,6 +225,7 @@ def train(gpus: list[int] | None, engine: str | None, precision: str | None, **r
     default="auto",
     help="detect always searches; none takes each image whole.  [default: auto, as in training]",
 )
+@min_face_option
 @hardware_options
 def predict(
     run: Path,
@@ -215,32 +235,38 @@ def predict(
     csv: Path | None,
     pictures: Path | None,
     align: str,
+    min_face: int | None,
     **hardware: Any,
 ) -> None:
     """Estimate the age of every face, with a 90% interval."""
     if csv:
-        refuse_to_replace(csv, ",".join(prediction.COLUMNS[:10]).encode())
+        Outputs(csv.parent).refuse_users([csv.name])
     model = Model(run, method, fold, Hardware(**hardware))
     click.echo(f"Model: {model}")
     unreadable = []
 
     def rows() -> Iterator[list[object]]:
-        found = prediction.predictions(model, photos, align, on_remark=click.echo)
+        found = prediction.predictions(
+            model, photos, align, on_remark=click.echo, min_face=min_face
+        )
         for path, group in itertools.groupby(found, lambda each: each.path):
             faces = list(group)
-            if note := faces[0].note:
+            if note := faces[0].note if faces[0].face is None else "":
                 click.echo(f"{path}: {note}")
-                unreadable.extend([path] * (note != prediction.NO_FACE))
+                unreadable.extend([] if note == prediction.NO_FACE else [path])
             elif pictures:
                 draw(model, faces, pictures)
             yield from ([getattr(face, name) for name in prediction.COLUMNS] for face in faces)
             for face in faces if not (csv or note) else []:
                 interval = f" (90%: {_short(face.low)} to {_short(face.high)})"
-                known = not math.isnan(face.low)
-                click.echo(f"{path}: face {face.face}: {_short(face.age)}{interval * known}")
+                said = _short(face.age) + ("" if math.isnan(face.low) else interval)
+                click.echo(
+                    "; ".join(filter(None, [f"{path}: face {face.face}: {said}", face.note]))
+                )
 
     if csv:
-        write_csv(csv, prediction.COLUMNS, rows())
+        with Outputs(csv.parent).writing(csv.name) as scratch:
+            write_csv(scratch, prediction.COLUMNS, rows())
         click.echo(f"Wrote {csv}")
     else:
         sum(1 for _ in rows())
@@ -253,6 +279,7 @@ def predict(
 @click.option("--data", type=PATH, required=True, help="A data set or faces.h5.")
 @click.option("--out", type=FOLDER, default="evaluation", show_default=True)
 @source_options
+@other_people_option
 @click.option("--skip-seen", is_flag=True, help="Leave out the faces and people it trained on.")
 @by_option
 @report_option
@@ -276,6 +303,7 @@ def _short(label: float) -> str:
 @click.option("--out", type=PATH, required=True, help="The audit's folder; a rerun resumes.")
 @weights_option
 @source_options
+@other_people_option
 @click.option("--seed", default=0, show_default=True)
 @click.option("--label-noise", default=0.0, metavar="SHARE", help="Corrupt labels, as a trial.")
 @hardware_options

@@ -10,18 +10,19 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json, read_json, write_csv, write_json
 from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
+from spdrf.data.ages import are_years_apart
+from spdrf.data.face_store import load_faces
 from spdrf.data.faces import Faces
 from spdrf.data.groups import groups_of, parse_by
-from spdrf.data.identities import Identities, Seen, describe_known
+from spdrf.data.identities import Exposure, Identities, Seen
 from spdrf.data.people import person_keys
-from spdrf.data.sources import Reading
+from spdrf.data.photos import Reading
 from spdrf.inference.model import Model
 from spdrf.net import backend, methods
 from spdrf.net.backend import Hardware
 from spdrf.run import briefing, concluding
 from spdrf.run.outcomes import Outcome
 from spdrf.run.results import (
-    PREDICTION_COLUMNS,
     Data,
     Evaluated,
     MethodResults,
@@ -43,6 +44,8 @@ def evaluate(
     images: Path | str | None = None,
     columns: str | Mapping[str, str] | None = None,
     skip_bad: bool = False,
+    min_face: int | None = None,
+    other_people: bool = False,
     skip_seen: bool = False,
     by: str | Sequence[str] | None = None,
     hardware: Hardware | None = None,
@@ -60,6 +63,9 @@ def evaluate(
         images: The folder or zip to search for a label file's images.
         columns: A label file's column for each role, as in {"age": "years"}.
         skip_bad: Leave out the lines and images that cannot be used.
+        min_face: The width of the smallest face to search for, in pixels.
+        other_people: Whether these people differ from those with the same names or numbers in
+            another label file, or in what the model or the starting weights trained on.
         skip_seen: Leave out the faces and people that the model trained on, and do not refuse.
         by: The columns by whose groups to give the error.
         hardware: The device, engine and precision.
@@ -75,27 +81,30 @@ def evaluate(
         model = model if isinstance(model, Model) else Model(model, method, fold, hardware)
         progress.say(f"Model: {model}")
         _refuse_another(outputs.folder, model, source)
-        faces = model.faces(source, images=images, columns=columns, skip_bad=skip_bad)
-        groups = groups_of(faces, [source], Reading.of(images, columns, skip_bad), parse_by(by))
-        seen = model.seen()
-        tested, left_out = _faces_to_test(model, faces, seen, skip_seen)
+        reading = Reading.of(images, columns, skip_bad, min_face, parse_by(by))
+        faces = load_faces(source, model.face_size, model.framing, reading)
+        reading.refuse_unused(faces.options_used, source)
+        exposure = Identities(faces).exposure(model.seen() or Seen.unrecorded(), other_people)
+        tested, left_out = _faces_to_test(model, exposure, skip_seen)
+        groups = groups_of(faces, reading.by, tested, source)
         progress.say(_describe(faces, source, tested, left_out))
         scores = model.score_cut(faces)
         outcome = Outcome.of_scores(
             tested, model.fold, faces.labels, scores, model.interval(scores)
         )
         people = linked_groups(person_keys(faces.subjects), faces.copies.tolist())
-        figures = outcome.figures(people, {}, groups) | {
+        in_years = are_years_apart(np.array(model.card.label_range), model.card.labels_are_ages)
+        figures = outcome.figures(people, {}, groups, in_years) | {
             "calibrated": bool(model.card.calibration),
             "folds": [{"fold": model.fold, "paces": []}],
         }
         own = MethodResults.of(model.method, figures, outcome, faces)
-        results = _results(model, own, _data(source, faces, tested, bool(seen)), faces, left_out)
+        results = _results(model, own, _data(source, exposure, tested), faces, left_out)
         with outputs.writing("predictions.csv") as scratch:
-            write_csv(scratch, PREDICTION_COLUMNS, results.prediction_rows())
+            write_csv(scratch, *results.predictions())
         with outputs.writing("results.json") as scratch:
             write_json(scratch, results.to_json())
-        progress.say(concluding.describe(results, parse_by(by)))
+        progress.say(concluding.describe(results, reading.by))
         if report:
             reporting.report_own([outputs.folder], outputs.folder)
         progress.say(reporting.describe_written(outputs.folder, report, OUTPUTS[:2]))
@@ -112,10 +121,9 @@ def _refuse_another(out: Path, model: Model, source: Path) -> None:
             raise SpdrfError(f"{out} has the evaluation of {whose}. Choose another --out")
 
 
-def _faces_to_test(
-    model: Model, faces: Faces, seen: Seen | None, skip_seen: bool
-) -> tuple[Mask, int]:
+def _faces_to_test(model: Model, exposure: Exposure, skip_seen: bool) -> tuple[Mask, int]:
     """And how many are left out because the model has seen them."""
+    faces = exposure.faces
     if model.card.labels_are_ages and not faces.labels_are_ages:
         raise SpdrfError(
             f"the model gives ages, but these labels, from {faces.labels.min():g} to "
@@ -123,19 +131,13 @@ def _faces_to_test(
         )
     marks = np.array(faces.splits)
     tested = marks == TEST if TEST in faces.splits else np.ones(len(faces), bool)
-    if not seen:
-        return tested, 0
-    photos, people = (known & tested for known in Identities(faces).known_to(seen))
-    unseen = tested & ~(photos | people)
+    unseen = tested & ~exposure.seen
     if not unseen.any() or (not skip_seen and (unseen != tested).any()):
+        skipping = f"--skip-seen tests it on the other {unseen.sum()} faces"
         raise SpdrfError(
-            f"the model has trained on {describe_known(faces, photos, people)}, so the test would "
-            "flatter it. "
-            + (
-                f"--skip-seen tests it on the other {unseen.sum()} faces"
-                if unseen.any()
-                else "Test it on other people"
-            )
+            f"the model has trained on {exposure.describe(tested, 'test')}, so the test would "
+            f"flatter it. {skipping if unseen.any() else 'Test it on other people'}"
+            + exposure.doubt(tested)
         )
     return unseen, int((tested & ~unseen).sum())
 
@@ -149,12 +151,10 @@ def _describe(faces: Faces, source: Path, tested: Mask, left_out: int) -> str:
     return "Data: " + "; ".join(said)
 
 
-def _data(source: Path, faces: Faces, tested: Mask, recorded: bool) -> Data:
-    """`recorded` is whether the model says what it trained on."""
-    subjects = [faces.subjects[row] for row in np.flatnonzero(tested)]
-    people = people_known(subjects) if recorded else "unknown"
-    seen = {"images": 0, "of": len(subjects)} if people == "known" else None
-    return Data.of(str(source), faces, people, seen)
+def _data(source: Path, exposure: Exposure, tested: Mask) -> Data:
+    subjects = [exposure.faces.subjects[row] for row in np.flatnonzero(tested)]
+    seen = {"images": 0, "of": len(subjects)} if exposure.checked[tested].all() else None
+    return Data.of(str(source), exposure.faces, people_known(subjects), seen)
 
 
 def _results(model: Model, own: MethodResults, data: Data, faces: Faces, left_out: int) -> Results:

@@ -14,7 +14,7 @@ from spdrf.base.files import Json
 from spdrf.base.progress import Progress
 from spdrf.data import synthetic
 from spdrf.data.groups import parse_by
-from spdrf.data.sources import Reading
+from spdrf.data.photos import Reading
 from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes, find_recipe, load_recipe
 from spdrf.run import concluding, launch, sweep
@@ -23,6 +23,7 @@ from spdrf.run.options import DEFAULT_RECIPE, DEMO, Options
 from spdrf.run.plan import Plan
 from spdrf.run.planning import resolve
 from spdrf.run.run_folder import RunFolder
+from spdrf.run.unused import refuse_unused_changes
 from spdrf.run.workers import Workers
 
 
@@ -37,9 +38,12 @@ def train(
     folds: int | None = None,
     fold: int | None = None,
     test_data: Path | str | None = None,
+    validation_data: Path | str | None = None,
     images: Path | str | None = None,
     columns: str | Mapping[str, str] | None = None,
     skip_bad: bool = False,
+    min_face: int | None = None,
+    other_people: bool = False,
     validation: float | None = None,
     seed: int | Sequence[int] = 0,
     label_noise: float | None = None,
@@ -66,9 +70,13 @@ def train(
         folds: Their number, for "subject" and "random".
         fold: The only fold to run, counted from 0.
         test_data: A test set, in place of a protocol.
+        validation_data: A validation set, in place of `validation`.
         images: The folder or zip to search for a label file's images.
         columns: A label file's column for each role, as in {"age": "years"}.
         skip_bad: Leave out the lines and images that cannot be used.
+        min_face: The width of the smallest face to search for, in pixels.
+        other_people: Whether these people differ from those with the same names or numbers in
+            another label file, or in what the model or the starting weights trained on.
         validation: The share of the training people to withhold. By default the recipe's.
         seed: One seed, or several for a run each in `out`/seed-N.
         label_noise: The share of the training labels to replace with random ones.
@@ -100,13 +108,14 @@ def train(
         methods=None if methods is None else tuple(dict.fromkeys(methods)),
         weights=str(weights) if weights else None,
         test_data=None if test_data is None else str(test_data),
+        validation_data=None if validation_data is None else str(validation_data),
         protocol=protocol,
         folds=folds,
         label_noise=label_noise,
         validation=validation,
         hardware=replace(hardware, gpu=workers.own_gpu),
-        reading=Reading.of(images, columns, skip_bad),
-        by=parse_by(by),
+        reading=Reading.of(images, columns, skip_bad, min_face, parse_by(by)),
+        other_people=other_people,
         fold=fold,
     )
     seeds, points = list(dict.fromkeys(np.ravel(seed).tolist())), sweep.combinations(set)
@@ -128,13 +137,15 @@ def train(
         _check_several(family, list(wanted), options.recipe, points)
 
     with Progress(quiet) as progress, ExitStack() as held:
-        plans: list[Plan] = []
         inputs, seconds = Inputs(), 0.0
-        for place, own in wanted.items():
-            plan = resolve(own, Path(out, place) if out else None, inputs)
+        plans = [
+            resolve(x, Path(out, place) if out else None, inputs) for place, x in wanted.items()
+        ]
+        refuse_unused_changes(plans)
+        for plan in plans:
+            held.close()  # Each claim is an open file, of which a process may have only so many.
             held.enter_context(launch.opened(plan, progress, family))
-            seconds += launch.prepare(plan, workers, progress, aloud=not plans)
-            plans.append(plan)
+            seconds += launch.prepare(plan, workers, progress, aloud=plan is plans[0])
         launch.carry_out(plans, workers, seconds, progress)
         if family and is_sweep:
             results = _conclude_sweep(plans, family, report, progress)
@@ -143,7 +154,7 @@ def train(
         if not family:
             return results[0]
         if report:
-            reporting.report_own([plan.folder.path for plan in plans], family)
+            reporting.report_own(_all_runs(family, plans), family)
             progress.say(reporting.describe_written(family, report))
         return {"seeds": dict(zip(seeds, results, strict=True))}
 
@@ -160,13 +171,20 @@ def _check_several(out: Path, places: list[Path], recipe: str, points: list[Chan
         load_recipe(recipe, point)
 
 
+def _all_runs(family: Path, plans: list[Plan]) -> list[Path]:
+    """With those that earlier commands finished there."""
+    own = [plan.folder.path for plan in plans]
+    finished = [x for x in RunFolder(family).inner_runs() if (x / "results.json").exists()]
+    return own if set(finished) == set(own) else finished
+
+
 def _conclude(plan: Plan, report: bool, names_seed: bool, progress: Progress) -> Json:
     path, options = plan.folder.path, plan.options
     progress.log_to(path / "spdrf.log")
-    with plan.folder.writing_summaries():
+    with plan.folder.writing_summaries(), plan.folder.joined(plan.settings, plan.definitions):
         results = concluding.conclude(plan)
         heading = f"\nSeed {options.seed}:" if names_seed else ""
-        progress.say(heading + concluding.describe(results, options.by))
+        progress.say(heading + concluding.describe(results, options.reading.by))
         if report:
             reporting.report_own([path], path)
     progress.say(reporting.describe_written(path, report, ("results.json", "predictions.csv")))
@@ -175,10 +193,11 @@ def _conclude(plan: Plan, report: bool, names_seed: bool, progress: Progress) ->
 
 def _conclude_sweep(plans: list[Plan], out: Path, report: bool, progress: Progress) -> list[Json]:
     """One table and one report for all. `spdrf report` writes a run's own."""
-    found, paths = [], [plan.folder.path for plan in plans]
+    found = []
     for plan in plans:
-        with plan.folder.writing_summaries():
+        with plan.folder.writing_summaries(), plan.folder.joined(plan.settings, plan.definitions):
             found.append(concluding.conclude(plan))
+    paths = _all_runs(out, plans)
     progress.say("\n".join(["", reporting.describe_runs(paths), *found[0].warnings]))
     if report:
         reporting.report_own(paths, out)

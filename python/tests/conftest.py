@@ -92,6 +92,22 @@ def picture(path, seed=0, size=(40, 30)):
     return pixels
 
 
+def photograph(path, seed):
+    """Of blotches, which a copy keeps and which no other seed has."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    blotches = np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)
+    cv2.imwrite(str(path), cv2.resize(blotches, (72, 72)))
+
+
+def label_file(name, first_seed=0, **columns):
+    """A CSV with these columns, and a photograph for each path."""
+    for seed, path in enumerate(columns["path"], first_seed):
+        photograph(Path(name).parent / path, seed)
+    with Path(name).open("w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return name
+
+
 def append(path, text):
     path.write_text(f"{path.read_text()}\n{text}\n")
 

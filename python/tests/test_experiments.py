@@ -14,7 +14,6 @@ from conftest import altered, assert_exports_agree, edit, predictions, rows_of
 
 from spdrf import Model, SpdrfError, audit, evaluate, report, train
 from spdrf.data.groups import groups_of
-from spdrf.data.sources import Reading
 from spdrf.data.synthetic import synthetic_faces
 
 
@@ -113,12 +112,12 @@ def test_file_names_give_groups_unasked(faces):
         "9_0_0_20170116171048642.jpg",
         "39_1_20170116174525125.jpg",
     ]
-    assert groups_of(altered(faces, path=names), [], Reading(), ["race"]) == {
+    assert groups_of(altered(faces, path=names), ["race"], np.ones(3, bool), "x") == {
         "race": ["Asian", "White", "unknown"],
         "sex": ["female", "male", "unknown"],
     }
     morph = altered(faces, path=["Album2/123456_1M54.JPG", "123457_00F23.png"])
-    assert groups_of(morph, [], Reading(), []) == {"sex": ["male", "female"]}
+    assert groups_of(morph, [], np.ones(2, bool), "x") == {"sex": ["male", "female"]}
 
 
 @pytest.mark.slow

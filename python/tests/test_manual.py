@@ -25,7 +25,7 @@ def test_a_public_name_documents_its_parameters(name):
         assert each.__doc__, each
         if dataclasses.is_dataclass(each):
             wanted = [field.name for field in dataclasses.fields(each)]
-        elif isinstance(each, property) or each is spdrf.SpdrfError:
+        elif isinstance(each, property) or inspect.isabstract(each) or each is spdrf.SpdrfError:
             wanted = []
         else:
             wanted = [x for x in inspect.signature(each).parameters if x != "self"]

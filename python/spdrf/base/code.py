@@ -9,6 +9,7 @@ import hashlib
 import importlib.abc
 import importlib.util
 import itertools
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -41,6 +42,11 @@ class Code:
                     files[name] = (folder / name).read_bytes()
                     waiting += _imports(files[name], folder, name)
         return Code(folder.absolute(), dict(sorted(files.items())))
+
+    @staticmethod
+    def whole(folder: Path) -> "Code":
+        files = {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*.py")}
+        return Code(folder, dict(sorted(files.items())))
 
     def __or__(self, other: "Code") -> "Code":
         return Code(self.folder, dict(sorted((other.files | self.files).items())))
@@ -130,4 +136,8 @@ def _imports(source: bytes, folder: Path, name: str) -> list[str]:
             with suppress(ImportError):  # It is raised again when the line runs.
                 base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
                 found += [f"{base}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Call) and re.search(
+            r"(import_module|__import__)$", ast.unparse(node.func)
+        ):
+            found += [str(x.value) for x in node.args[:1] if isinstance(x, ast.Constant)]
     return found

@@ -41,7 +41,7 @@ class Outputs:
         """Of those that are there, and of `own` only those that are not the user's."""
         names = [*(name for name in own if not self.is_users(name)), *others]
         *first, last = [name for name in names if (self.folder / name).exists()] or ["nothing"]
-        return f"Wrote {', '.join(first)}{' and ' * bool(first)}{last} in {self.folder}"
+        return f"Wrote {', '.join(first)}{' and ' if first else ''}{last} in {self.folder}"
 
     def refuse_users(self, names: Iterable[str]) -> None:
         refuse_if_any(
@@ -63,6 +63,9 @@ class Outputs:
         with replacing(path) as scratch:
             yield scratch
             # Both, in case we are stopped between writing the record and the file.
+            self._checksums |= Outputs(
+                self.folder
+            )._checksums  # Another process may write here too.
             self._checksums[name] = [checksum(each) for each in (path, scratch) if each.exists()]
             write_text(self.folder / RECORD, json.dumps(self._checksums))
 

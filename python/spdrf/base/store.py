@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spdrf.base import progress
+from spdrf.base.errors import SpdrfError
 from spdrf.base.files import cache_path, locked, log, naming_a_full_disk, require_space
 
 KEY_BYTES = 16
@@ -26,6 +27,8 @@ Places = NDArray[np.int64]
 # From some keys' positions, in rising order, to a row and its note for each.
 # None stands for one that cannot be had.
 Compute = Callable[[list[int]], Iterable[tuple[NDArray[Any], Any] | None]]
+
+_checked: dict[Path, tuple[Path, object]] = {}  # Each linked file's rows, and their state then.
 
 
 class Store:
@@ -59,7 +62,23 @@ class Store:
         shape = int(places.max()) + 1, *self._row.shape
         raw = [(str(self._rows), 0, h5py.h5f.UNLIMITED)]
         file.create_dataset(name, shape, self._row.base, external=raw)
-        file["row"] = places
+        file["row"], file["row_check"] = places, self._checks(places)
+
+    def signature(self, places: Places) -> bytes:
+        """It changes with those rows' places or contents."""
+        return places.tobytes() + self._checks(places).tobytes()
+
+    def _checks(self, places: Places) -> NDArray[np.uint32]:
+        """For each row, where its checksum starts from and what it comes to."""
+        entries = self._entries()
+        if len(entries) <= places.max():
+            raise _changed(self._rows)
+        own = entries[places]
+        notes = own["note"]
+        starts = [
+            _checksum(key, b"", notes[x : x + 1]) for x, key in enumerate(own["key"].tolist())
+        ]
+        return np.column_stack([starts, own["crc"]]).astype(np.uint32)
 
     def places_in(self, path: Path) -> Places | None:
         """Those of a file that is linked to this store."""
@@ -134,6 +153,51 @@ class Store:
                     file.write(data)
                     file.flush()
         return places
+
+
+def check_rows(linked: Path) -> None:
+    """Refuse a file whose store no longer has the rows that it was linked to.
+
+    They are read again only if the store's file has been touched since the last check.
+    """
+    try:
+        rows, state = _checked.get(linked, (None, None))
+        if rows and _state(rows) == state:
+            return
+        with h5py.File(linked) as file:
+            if "row_check" not in file:
+                _checked[linked] = linked, _state(linked)
+                return
+            [stored] = (x for x in file.values() if x.external)
+            rows, size = Path(stored.external[0][0]), stored.nbytes // len(stored)
+            places, checks = file["row"][:].tolist(), file["row_check"][:].tolist()
+        state = _state(rows)
+        with rows.open("rb", buffering=0) as raw:
+            for place, (start, total) in zip(places, checks, strict=True):
+                if zlib.crc32(os.pread(raw.fileno(), size, place * size), start) != total:
+                    raise _changed(rows)
+        _checked[linked] = rows, state
+    except FileNotFoundError as error:
+        raise _changed(linked) from error
+
+
+def refuse_a_short_store(dataset: h5py.Dataset) -> None:
+    """HDF5 would read zeros past the end of its file."""
+    for path, *_ in dataset.external or []:
+        if not Path(path).exists() or Path(path).stat().st_size < dataset.nbytes:
+            raise _changed(path)
+
+
+def _state(path: Path) -> object:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _changed(path: object) -> SpdrfError:
+    return SpdrfError(
+        f"{path} was changed or removed while it was in use. Nothing wrong was kept, and the same "
+        "command goes on from here"
+    )
 
 
 def _checksum(key: bytes, row: bytes, note: NDArray[Any]) -> int:

@@ -1,6 +1,10 @@
-"""Which of a table's columns are the image, the age, the person and the split."""
+"""Which of a table's columns are the image, the age, the person, the split and the box.
+
+Each role gathers every column that it could be. With more than one, the user is asked.
+"""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,46 +16,41 @@ from spdrf.data.tables import NUMBER, Table
 from spdrf.stats.splits import TEST, TRAIN, VALIDATION
 
 # `label` is for labels that are not ages, and `fold` for a column that gives the folds.
-ROLES = ("path", "age", "label", "subject", "split", "fold")
-# These are matched against a heading's words, in lower case and joined. The surest comes first.
-PATHS = ("path", "filepath", "imagepath", "photo", "filename", "file", "image", "img")
-AGES = ("age", "ageyears", "years")
-SUBJECTS = ("subject", "subjectid", "idnum", "person", "personid", "identity")
-PERSON = re.compile(
-    "(id|study)?(subj(ect)?|person|people|identity|participant|patient|proband|individual|user|"
-    "speaker|actor|celeb(rity)?|client|customer|donor|volunteer|employee|student|child|member|who)"
-    "(u?id|idx|identifier|name|no|nr|num|number|code|key|label|index)?|(p|s|pt)id|mrn|fullname"
+ROLES = ("path", "age", "label", "subject", "split", "fold", "box")
+# These are matched against a heading's words, in lower case and joined.
+PATH = re.compile("(file|image|img)?(path|name)(?<!^name)|photo|file|image|img")
+AGE_WORD = re.compile("ages?|years|(real|true|actual|chronological|gt|corrected)age")
+NOT_AGE_WORD = re.compile(
+    "std|sd|var|diff|group|range|class|bin|min|max|months|days|weeks|pred(icted)?|error"
 )
-# A person only where a value comes again: otherwise it may as well name the image.
-PERHAPS_PERSON = ("name", "id", "uid", "faceid")
+SURELY_PERSON = re.compile("(subject|person)(id)?|idnum|identity")
+NUMBERED = "(u?id|idx|identifier|name|no|nr|num|number|code|key|label|index)?"
+PERSON = re.compile(
+    "(id|study)?(subj(ect)?|person|people|identity|participant|patient|proband|individual|"
+    f"celeb(rity)?){NUMBERED}|(p|s|pt)id|mrn|fullname"
+)
+# The person where a value comes again. Otherwise it may as well name the image.
+PERSON_IF_REPEATED = re.compile("name|u?id")
+# The person, or else whoever labelled or sent the photograph.
+SOMEBODY = re.compile(
+    f"(user|speaker|actor|client|customer|donor|volunteer|employee|student|child|member|who){NUMBERED}"
+)
 NOT_PERSON = {"sex", "gender", "race", "ethnicity", "class", "age", "label", "split", "fold"}
 SPLIT = re.compile("(data)?(split|partition)(name|type)?|(sub)?set|is(train|test)(ing)?")
+FOLD = re.compile("(cv|k)?fold(id|no|num|number|index)?")
 SIDES = {
     TRAIN: "train(ing|val)?|trn?",
     VALIDATION: "val(id(ation|ate)?)?|dev(el(opment)?)?",
     TEST: "(public|private)?test(ing)?|te|tst|holdout|heldout",
 }
-FOLD = re.compile("(cv|k)?fold(id|no|num|number|index)?")
-AGE_WORDS = {"age", "ages"}
-TRUE_AGE_WORDS = {"real", "true", "actual", "chronological", "gt", "corrected"}
-NOT_AGE_WORDS = {
-    "std",
-    "sd",
-    "var",
-    "diff",
-    "group",
-    "range",
-    "class",
-    "bin",
-    "min",
-    "max",
-    "months",
-    "days",
-    "weeks",
-    "predicted",
-    "pred",
-    "error",
-}
+# What a box's four headings may start with, and then how they may end.
+BOX_STARTS = "face", "facebox", "facebbox", "box", "bbox", "bb", ""
+CORNERS = "xmin ymin xmax ymax", "minx miny maxx maxy", "x0 y0 x1 y1", "x1 y1 x2 y2"
+CORNERS_BY_SIDE = "left top right bottom"
+SIZED = [
+    f"{x} {y}" for x in ("left top", "xmin ymin", "x1 y1", "x y") for y in ("width height", "w h")
+]
+BOX_WORD = re.compile(r"\b(b|face|bounding)?box\b|^face (location|rect)")
 ROWS_SAMPLED, COLUMNS_NAMED = 200, 12
 
 
@@ -61,27 +60,41 @@ class Columns:
 
     path: int
     age: int
-    subject: int | None = None
-    split: int | None = None
-    fold: int | None = None
-    remark: str = ""  # Says which they are.
+    subject: int | None
+    split: int | None
+    is_fold: bool  # Whether each value of `split` is a fold.
+    box: tuple[int, ...]  # Left, top, right and bottom; or none.
+    box_is_sized: bool  # Whether the last two are its width and height instead.
+    remark: str  # Says which they are.
 
 
 def parse_columns(text: str | Mapping[str, str] | None) -> dict[str, str]:
-    if isinstance(text, str):
-        pairs = [piece.partition("=") for piece in text.split(",")]
-        text = {role.strip() if equals else f"{role} ": x.strip() for role, equals, x in pairs}
-    given = dict(text or {})
-    if not set(given) <= set(ROLES) or {"age", "label"} <= set(given):
+    pieces = [x.partition("=") for x in text.split(",")] if isinstance(text, str) else []
+    pairs = [(role.strip() if equals else "", x.strip()) for role, equals, x in pieces]
+    pairs = list(text.items()) if isinstance(text, Mapping) else pairs
+    if not {role for role, _ in pairs} <= set(ROLES):
         raise SpdrfError(
-            "--columns takes path=NAME,age=NAME,subject=NAME,split=NAME, or some of them"
+            "--columns takes path=NAME,age=NAME,subject=NAME,split=NAME,box=LEFT:TOP:RIGHT:BOTTOM, "
+            "or some of them"
         )
-    return given
+    named: dict[str, str] = {}
+    for role, heading in pairs:
+        own, piece = {"label": "age", "fold": "split"}.get(role, role), f"{role}={heading}"
+        if own in named:
+            raise SpdrfError(f"--columns has both {named[own]} and {piece}; give one")
+        named[own] = piece
+    if dict(pairs).get("box", "") and dict(pairs)["box"].count(":") != 3:
+        raise SpdrfError("--columns box= takes four columns, as in box=LEFT:TOP:RIGHT:BOTTOM")
+    return {role: str(heading) for role, heading in pairs}
 
 
 def words_of(heading: str) -> list[str]:
     heading = unicodedata.normalize("NFKC", heading)
     return re.findall(r"[^\W_]+", re.sub(r"([a-z])([A-Z][a-z]|ID)", r"\1 \2", heading).lower())
+
+
+def joined_words(heading: str) -> str:
+    return "".join(words_of(heading))
 
 
 def side_of(word: str) -> str | None:
@@ -90,17 +103,13 @@ def side_of(word: str) -> str | None:
     return next((x for x, y in SIDES.items() if re.fullmatch(f"({y})(set)?", joined)), None)
 
 
-def joined_words(heading: str) -> str:
-    return "".join(words_of(heading))
-
-
 def are_headings(cells: list[str], given: Mapping[str, str]) -> bool:
+    """Whether the row surely names the image's column and the age's."""
     joined = set(map(joined_words, cells))
-    age = given.get("age") or given.get("label") or "0"
-    has_age = not joined.isdisjoint([*AGES, "label"]) or (
-        not age.isdecimal() and joined_words(age) in joined
-    )
-    return has_age and not joined.isdisjoint([*PATHS, joined_words(given.get("path") or "path")])
+    age, path = (given.get("age") or given.get("label") or "", given.get("path") or "")
+    ages = {"age", "ageyears", "years", "label", *[joined_words(age)] * (not age.isdecimal())}
+    has_path = any(map(PATH.fullmatch, joined)) or joined_words(path) in joined - {""}
+    return has_path and not path.isdecimal() and bool(ages & joined - {""})
 
 
 def choose_columns(table: Table, given: Mapping[str, str], name: str) -> Columns:
@@ -108,152 +117,213 @@ def choose_columns(table: Table, given: Mapping[str, str], name: str) -> Columns
     if table.headings is not None:
         return _Chooser(table, table.headings, given, name).columns()
     first = table.rows[0][1] if table.rows else []
-    if not given and table.delimiter != " " and (any(first[3:]) or not is_image_name(first[0])):
+    is_list, has_age = table.delimiter == " ", bool({"age", "label"} & set(given))
+    if not (given or is_list) and (any(first[3:]) or not is_image_name(first[0])):
         raise SpdrfError(
             f"{name} needs a row of headings, such as path,age; or number its columns from 1, as "
             "in --columns path=1,age=2"
         )
-    third = table.delimiter != " " and len(first) > 2 and not any(first[3:])
-    sides = third and re.fullmatch("train.*|val.*|test.*", first[2], re.IGNORECASE)
-    usual = ["path", "age", *["split" if sides else "subject"] * third]
-    headings = usual + [""] * (len(first) - len(usual))
-    return _Chooser(table, headings, given, name).columns()
+    usual = ["path", "age"]
+    if not is_list and len(first) > 2 and not any(first[3:]):
+        if not has_age and all(NUMBER.fullmatch(x.replace(",", ".")) for x in first[1:3]):
+            raise SpdrfError(
+                f"{name} has no headings, and the age could be its second or its third column; "
+                "choose with --columns age=2,subject=3 or --columns age=3,subject=2"
+            )
+        usual.append("split" if side_of(first[2]) else "subject")
+    return _Chooser(table, usual + [""] * (len(first) - len(usual)), given, name).columns()
 
 
 class _Chooser:
     def __init__(
         self, table: Table, headings: list[str], given: Mapping[str, str], name: str
     ) -> None:
-        self._table, self._headings, self._name = table, headings, name
+        self._table, self._headings, self._given, self._name = table, headings, given, name
         self._joined = list(map(joined_words, headings))
-        self._given = {role: self._named(heading) for role, heading in given.items()}
-        if "label" in self._given:
-            self._given["age"] = self._given.pop("label")
-        self._taken = {place for place in self._given.values() if place is not None}
+        roles = {"label": "age", "fold": "split"}
+        self._chosen = {
+            roles.get(role, role): [
+                self._named(x) for x in (text.split(":") if role == "box" else [text]) if x
+            ]
+            for role, text in given.items()
+        }
 
     def columns(self) -> Columns:
-        path, age = self._for("path", self._paths), self._for("age", self._ages)
+        path, age = self._choose("path", self._paths), self._choose("age", self._ages)
         if path is None or age is None:
-            role = "path" if path is None else "age"
+            role, other = (
+                ("path", "") if path is None else ("age", ", or label=NAME if it is not an age")
+            )
             raise SpdrfError(
                 f"{self._name} has no column that is plainly the {role}; its headings are "
-                f"{self._listed(range(len(self._headings)))}. Name one with --columns {role}=NAME"
-                + ", or label=NAME if it is not an age"
-                * (role == "age")
+                f"{self._listed(range(len(self._headings)))}. Name one with --columns "
+                f"{role}=NAME{other}"
             )
-        place = self._given["fold"] if "fold" in self._given else self._for("split", self._splits)
-        by_name = place is not None and (
-            "fold" in self._given or FOLD.fullmatch(self._joined[place])
+        box_is_sized = "box" not in self._chosen and self._choose_box()
+        split = self._choose("split", self._splits)
+        subject = self._choose("subject", self._subjects)
+        is_fold = (
+            split is not None
+            and ("fold" in self._given or bool(FOLD.fullmatch(self._joined[split])))
+            and not self._has_sides(split)
         )
-        role = "fold" if by_name and place is not None and not self._has_sides(place) else "split"
-        places = {
-            "path": path,
-            "age": age,
-            "subject": self._for("subject", self._subjects),
-            role: place,
-        }
-        used = {role: x for role, x in places.items() if x is not None}
-        remark = "columns read: " + ", ".join(
-            f"{role} from {self._listed([x])}" for role, x in used.items()
+        box = tuple(self._chosen["box"])
+        return Columns(path, age, subject, split, is_fold, box, box_is_sized, self._remark(is_fold))
+
+    def _remark(self, is_fold: bool) -> str:
+        if self._table.delimiter == " " and self._table.headings is None:
+            return ""  # A Caffe list has one reading.
+        names = {"split": "fold" if is_fold else "split"}
+        if "label" in self._given:
+            names["age"] = "label"
+        read = (
+            f"{names.get(role, role)} from {self._listed(self._chosen[role])}"
+            for role in ROLES
+            if self._chosen.get(role)
         )
-        if ignored := [x for x in range(len(self._headings)) if x not in used.values()]:
-            remark += f"; not read: {self._listed(ignored[:COLUMNS_NAMED])}" + ", ..." * (
-                len(ignored) > COLUMNS_NAMED
+        remark, unread = f"columns read: {', '.join(read)}", self._free()
+        if unread:
+            remark += f"; not read: {self._listed(unread[:COLUMNS_NAMED])}"
+        return remark + (", ..." if len(unread) > COLUMNS_NAMED else "")
+
+    def _choose(self, role: str, candidates: Callable[[], list[int]]) -> int | None:
+        if role not in self._chosen:
+            places = candidates()
+            self._refuse_twins(places)
+            if len(places) > 1:
+                raise self._question(
+                    f"the {role} could be {self._listed(places)}", role, [[x] for x in places]
+                )
+            self._chosen[role] = places
+        return next(iter(self._chosen[role]), None)
+
+    def _question(self, doubt: str, role: str, answers: Sequence[Sequence[int]]) -> SpdrfError:
+        """With a line to paste for each answer."""
+        kept = [f"{other}={heading}" for other, heading in self._given.items()]
+
+        def line(places: Sequence[int]) -> str:
+            own = "fold" if places and FOLD.fullmatch(self._joined[places[0]]) else role
+            headings = [self._headings[place] for place in places]
+            typed = (
+                x if re.fullmatch(r"[^,:=]*[^\W\d][^,:=]*", x) else str(place + 1)
+                for x, place in zip(headings, places, strict=True)
             )
-        return Columns(**used, remark=remark if self._table.headings else "")
+            return f"--columns {shlex.quote(','.join([*kept, f'{own}={":".join(typed)}']))}"
+
+        lines = " or ".join(map(line, answers))
+        return SpdrfError(f"in {self._name}, {doubt}; choose one with {lines}")
+
+    def _paths(self) -> list[int]:
+        named = self._matching(PATH)
+        images = [x for x in self._free() if self._mostly(x, is_image_name)]
+        places = [x for x in named if x in images] or images or named
+        # A file's name beside its whole path is one reading.
+        ends = {tuple(re.split(r"[\\/]", x)[-1] for x in self._sample(place)) for place in places}
+        if len(ends) == 1:
+            return [max(places, key=lambda place: sum(map(len, self._sample(place))))]
+        return places
+
+    def _ages(self) -> list[int]:
+        def names_an_age(place: int) -> bool:
+            words = words_of(self._headings[place])
+            return any(map(AGE_WORD.fullmatch, words)) and not any(
+                map(NOT_AGE_WORD.fullmatch, words)
+            )
+
+        plain = self._matching(re.compile("age"))
+        ages = [
+            place
+            for place in filter(names_an_age, self._free())
+            if place in plain
+            or self._mostly(place, lambda x: NUMBER.fullmatch(x.replace(",", ".")))
+        ]
+        label = self._matching(re.compile("label"))
+        is_class = label and len(set(self._table.column(label[0])) - {""}) <= 2
+        return ages if plain or (ages and is_class) else ages + label
 
     def _splits(self) -> list[int]:
         named = self._matching(SPLIT) + self._matching(FOLD)
         return named or list(filter(self._has_sides, self._free()))
 
-    def _has_sides(self, place: int) -> bool:
-        if not self._mostly(place, side_of):
-            return False
-        return len(set(map(side_of, set(self._table.column(place)))) - {None}) > 1
-
-    def _for(self, role: str, candidates: Callable[[], list[int]]) -> int | None:
-        if role in self._given:
-            return self._given[role]
-        places = candidates()
-        if len(places) > 1:
-            raise SpdrfError(
-                f"in {self._name}, the {role} could be {self._listed(places)}; choose one with "
-                f"--columns {role}=NAME"
-            )
-        self._taken.update(places)
-        return places[0] if places else None
-
-    def _paths(self) -> list[int]:
-        images = [x for x in self._free() if self._mostly(x, is_image_name)]
-        return self._first_of(PATHS, images) or images or self._first_of(PATHS, self._free())
-
-    def _ages(self) -> list[int]:
-        words = {place: set(words_of(self._headings[place])) for place in self._free()}
-        ages = [
-            place
-            for place, own in words.items()
-            if (own & AGE_WORDS or self._joined[place] in {x + "age" for x in TRUE_AGE_WORDS})
-            and not own & NOT_AGE_WORDS
-            and self._mostly(place, lambda x: NUMBER.fullmatch(x.replace(",", ".")))
-        ]
-        if plain := self._first_of(AGES, self._free()):
-            return plain + [place for place in ages if words[place] & TRUE_AGE_WORDS]
-        label = self._first_of(["label"], self._free())
-        is_class = label and len(set(self._table.column(label[0])) - {""}) <= 2
-        return ages if ages and is_class else ages + label
-
     def _subjects(self) -> list[int]:
-        if plain := self._first_of(SUBJECTS, self._free()):
-            return plain
-        places = self._matching(PERSON) or [
-            x for x in self._free() if self._joined[x] in PERHAPS_PERSON and self._groups(x, 1)
-        ]
-        if places:  # A name beside its number is one reading.
-            return places[:1] if len({self._partition(x) for x in places}) == 1 else places
-        for place in self._free():
-            words = words_of(self._headings[place])
-            if (
-                words[-1:] in (["id"], ["name"])
-                and NOT_PERSON.isdisjoint(words)
-                and self._groups(place, 2)
-            ):
-                raise SpdrfError(
-                    f"in {self._name}, column '{self._headings[place]}' may give the person, who "
-                    f"must not be on both sides of a split. Say so with --columns "
-                    f"subject={self._headings[place]}, or that none does with --columns subject="
-                )
-        return []
+        likely = self._matching(SURELY_PERSON)
+        places = likely
+        if not likely:
+            likely = self._matching(PERSON) or [
+                place for place in self._matching(PERSON_IF_REPEATED) if self._groups(place, 1)
+            ]
+            places = [x for x in self._free() if x in likely or self._may_be_people(x, likely)]
+        if likely and len({self._partition(place) for place in places}) == 1:
+            return likely[:1]  # A name beside its number is one reading.
+        if len(places) == 1:
+            doubt = f"column {self._listed(places)} may give the person, or nobody"
+            raise self._question(doubt, "subject", [places, []])
+        return places
 
-    def _named(self, heading: str) -> int | None:
-        if not heading:
-            return None
-        if places := self._first_of([joined_words(heading)], range(len(self._headings))):
+    def _may_be_people(self, place: int, likely: list[int]) -> bool:
+        if SOMEBODY.fullmatch(self._joined[place]):
+            return True
+        words = words_of(self._headings[place])
+        numbers_things = words[-1:] in (["id"], ["name"]) and NOT_PERSON.isdisjoint(words)
+        is_outranked = any(PERSON.fullmatch(self._joined[x]) for x in likely)
+        return numbers_things and not is_outranked and self._groups(place, 2)
+
+    def _choose_box(self) -> bool:
+        """Returns whether the box has a size in place of its far corner."""
+        free = {self._joined[place]: place for place in self._free()}
+        for forms in ([*CORNERS, CORNERS_BY_SIDE], SIZED):
+            headings = ([start + end for end in x.split()] for start in BOX_STARTS for x in forms)
+            boxes = [[free[x] for x in own] for own in headings if free.keys() >= set(own)]
+            if len(boxes) > 1 and forms is not SIZED:
+                raise self._question("it has several boxes", "box", [*boxes, []])
+            if len(boxes) == 1:
+                self._chosen["box"] = boxes[0]
+                return forms is SIZED
+        unread = [x for x in self._free() if BOX_WORD.search(" ".join(words_of(self._headings[x])))]
+        if unread or boxes:
+            raise SpdrfError(
+                f"in {self._name}, {self._listed(unread or boxes[0])} may give the face's box. "
+                "Name its four edges, in pixels, with --columns box=LEFT:TOP:RIGHT:BOTTOM; or take "
+                "each photograph's largest face with --columns box="
+            )
+        self._chosen["box"] = []
+        return False
+
+    def _named(self, heading: str) -> int:
+        has_headings = self._table.headings is not None
+        places = [x for x, own in enumerate(self._joined) if own == joined_words(heading) and own]
+        if places and (has_headings or not heading.isdecimal()):
+            self._refuse_twins(places)
             return places[0]
         if heading.isdecimal() and 1 <= int(heading) <= len(self._headings):
             return int(heading) - 1
         listed = self._listed(range(len(self._headings)))
         raise SpdrfError(f"{self._name} has no column '{heading}'; its headings are {listed}")
 
-    def _first_of(self, wanted: Sequence[str], among: Sequence[int]) -> list[int]:
-        for heading in wanted:
-            places = [place for place in among if self._joined[place] == heading]
-            if len(places) > 1:
-                raise SpdrfError(f"{self._name} has two columns named '{heading}'")
-            if places:
-                return places
-        return []
+    def _refuse_twins(self, places: list[int]) -> None:
+        headings = [self._joined[place] for place in places]
+        if twins := [x for x in headings if x and headings.count(x) > 1]:
+            raise SpdrfError(f"{self._name} has two columns named '{twins[0]}'")
 
     def _free(self) -> list[int]:
-        return [place for place in range(len(self._headings)) if place not in self._taken]
+        taken = {place for places in self._chosen.values() for place in places}
+        return [place for place in range(len(self._headings)) if place not in taken]
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [place for place in self._free() if pattern.fullmatch(self._joined[place])]
 
+    def _sample(self, place: int) -> list[str]:
+        rows = self._table.rows[:ROWS_SAMPLED]
+        return [cell for _, row in rows for cell in row[place : place + 1] if cell]
+
     def _mostly(self, place: int, test: Callable[[str], object]) -> bool:
-        cells = [
-            x for _, row in self._table.rows[:ROWS_SAMPLED] for x in row[place : place + 1] if x
-        ]
+        cells = self._sample(place)
         return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
+
+    def _has_sides(self, place: int) -> bool:
+        if not self._mostly(place, side_of):
+            return False
+        return len(set(map(side_of, set(self._table.column(place)))) - {None}) > 1
 
     def _groups(self, place: int, fewest: int) -> bool:
         """Whether the column's values come again, and there are at least `fewest` of them."""
@@ -266,6 +336,5 @@ class _Chooser:
         return tuple(firsts.setdefault(person, len(firsts)) for person in people)
 
     def _listed(self, places: Sequence[int]) -> str:
-        return ", ".join(
-            f"'{self._headings[x]}'" if self._headings[x] else f"{x + 1}" for x in places
-        )
+        named = self._table.headings or [""] * len(self._headings)
+        return ", ".join(f"'{named[x]}'" if named[x] else f"column {x + 1}" for x in places)

@@ -22,6 +22,7 @@ EVEN, SHAPE, LOOK_BYTES = 52, 96, 104
 UNIT = 256
 # Copies are at most this far apart. UTKFace's nearest different photographs are at about 0.35.
 SURELY, AT_MOST = 0.07, 0.22
+APART = 2
 TINT_AGREEMENT, LEAST_TINT = 0.9, 8
 NEIGHBOURS, LISTS_SEARCHED, LIST_LENGTH = 6, 3, 256
 ROWS_AT_ONCE = 1 << 15
@@ -88,10 +89,13 @@ def copies_between(wanted: Looks, among: Looks) -> Pairs:
 def _bound(looks: Looks) -> float:
     """Stricter where different images are alike, as drawings and mugshots are."""
     sample = _shapes(looks[:: len(looks) // 512 + 1]) / UNIT
-    squares = np.sort(2 - 2 * sample @ sample.T)[:, min(3, len(sample) - 1)]
-    return (
-        float(np.clip(0.27 * np.median(squares), SURELY, AT_MOST)) if len(sample) > 4 else AT_MOST
-    )
+    if len(sample) <= 4:
+        return AT_MOST
+    squares = np.pad(np.sort(2 - 2 * sample @ sample.T), ((0, 0), (0, 3)), "edge")
+    # Near images with nothing else around them are one photograph's copies, and do not count.
+    rows, near = np.arange(len(sample)), (squares < AT_MOST**2).sum(1).clip(max=len(sample))
+    third = np.where(squares[rows, near] > (APART * AT_MOST) ** 2, near + 2, 3)
+    return float(np.clip(0.27 * np.median(squares[rows, third]), SURELY, AT_MOST))
 
 
 def _tints_agree(first: Looks, second: Looks) -> NDArray[np.bool_]:

@@ -15,7 +15,7 @@ from spdrf.data.copies import Looks, look_of
 from spdrf.data.folders import Folder
 from spdrf.data.framing import Framing
 from spdrf.data.images import Image
-from spdrf.data.sources import Photo
+from spdrf.data.photos import Photo
 
 # Handing a thread one small image at a time would cost more than the image does.
 PHOTOS_A_TASK = 16
@@ -26,7 +26,8 @@ class MainFace:
     """What a data set keeps of a photograph."""
 
     face: Image
-    found: bool  # If not, `face` is the whole photograph.
+    found: int  # How many faces it could be. With none, it is the whole photograph or box.
+    small: bool
     look: Looks
 
 
@@ -42,12 +43,18 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:24]
 
 
-def main_face(files: Folder, photo: Photo, image: Image, framing: Framing) -> MainFace:
+def main_face(
+    files: Folder, photo: Photo, image: Image, framing: Framing, least_face: int | None = None
+) -> MainFace:
+    if photo.box:
+        cut, is_found = framing.cut_box(image, photo.box)
+        return MainFace(cut.face, int(is_found), framing.is_too_small(cut), look_of(image))
     eyes = None
     if photo.landmarks and framing.eyes and framing.align != "detect":
         eyes = images.read_eyes(files.read(photo.landmarks), photo.landmarks)
-    cuts = framing.cut(image, eyes)
-    return MainFace((cuts or [framing.whole(image)])[0].face, bool(cuts), look_of(image))
+    cuts = framing.cut(image, eyes, least_face)
+    cut = (cuts or [framing.whole(image)])[0]
+    return MainFace(cut.face, len(cuts), bool(cuts) and framing.is_too_small(cut), look_of(image))
 
 
 def or_problem[Item, Result](

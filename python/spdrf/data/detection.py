@@ -1,6 +1,7 @@
 """Finds faces and their eyes with MTCNN, the detector that the paper's authors used."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from spdrf.data import images
+from spdrf.base.errors import SpdrfError
+from spdrf.data import detector_nets, images
 from spdrf.data.images import Image
 
 Boxes = NDArray[np.floating]  # N x (left, top, right, bottom)
 
 SMALLEST_FACE_PIXELS, SMALLEST_FACE_SHARE = 20, 1 / 24  # Of the side of a square of equal area.
+PIXELS_SEARCHED, MOST_PIXELS_SEARCHED = 1_000_000, 25_000_000
 PYRAMID_STEP = 0.709
 # The least confidence for a candidate to pass the first net, the second, and the third twice.
 THRESHOLDS = 0.6, 0.7, 0.5, 0.8
@@ -25,6 +28,7 @@ UPRIGHT_ODDS = 5  # Most photographs are upright, so a turn must leave this much
 STAGES = ("rnet", 24), ("onet", 48), ("onet", 48)
 WINDOW, WINDOW_STRIDE = 12, 2
 MOST_CANDIDATES = 1500
+BOX_MARGIN, BOX_PIXELS = 0.4, 200  # What is searched around a given box, and at what size.
 
 
 @dataclass(frozen=True)
@@ -58,22 +62,57 @@ def glance(image: Image, turns: int = 0) -> Glance:
     return Glance(float(chances[0, 1]), _eyes(landmarks)[0].astype(np.float64), aspect)
 
 
-def find_upright_faces(image: Image) -> tuple[int, list[Detection]]:
+def check_least_face(pixels: int | None) -> None:
+    if pixels is not None and pixels < WINDOW:
+        raise SpdrfError(f"--min-face must be at least {WINDOW} pixels")
+
+
+def find_upright_faces(image: Image, least_face: int | None = None) -> tuple[int, list[Detection]]:
     """The quarter turns that put the faces upright, and those of the turned image, largest first.
 
-    A large photograph is searched at a million pixels.
+    A large photograph is searched at a million pixels, or at what a face of `least_face` needs.
     """
-    rgb = np.asarray(cv2.cvtColor(images.shrunk(image), cv2.COLOR_BGR2RGB), np.uint8)
+    area = image[..., 0].size
+    needed = min(SMALLEST_FACE_PIXELS / least_face, 1) ** 2 * area if least_face else 0
+    if needed > MOST_PIXELS_SEARCHED:
+        least = math.ceil(SMALLEST_FACE_PIXELS * (area / MOST_PIXELS_SEARCHED) ** 0.5)
+        raise SpdrfError(f"for an image so large, --min-face must be at least {least}")
+    small = images.shrunk(image, max(PIXELS_SEARCHED, int(needed)))
+    rgb = np.asarray(cv2.cvtColor(small, cv2.COLOR_BGR2RGB), np.uint8)
     shrink = max(rgb.shape[:2]) / max(image.shape[:2])
-    turns, found = 0, _search(rgb, THRESHOLDS) or _search(rgb, SECOND_THRESHOLDS)
+    usual = max(SMALLEST_FACE_PIXELS, SMALLEST_FACE_SHARE * rgb[..., 0].size ** 0.5)
+    search = functools.partial(_search, smallest=least_face * shrink if least_face else usual)
+    turns, found = 0, search(rgb, THRESHOLDS) or search(rgb, SECOND_THRESHOLDS)
     for other in _turns_worth_trying(rgb, found):
-        rival = _search(images.turned(rgb, other), THRESHOLDS)
+        rival = search(images.turned(rgb, other), THRESHOLDS)
         to_beat = 1 - (1 - _best_chance(found)) / (1 if turns else UPRIGHT_ODDS)
         if _best_chance(rival) > max(to_beat, LEAST_TURNED_CHANCE):
             turns, found = other, rival
     return turns, [
         Detection(x.box / shrink, (x.eyes + 0.5) / shrink - 0.5, x.chance) for x in found
     ]
+
+
+def eyes_in_box(image: Image, box: Boxes) -> NDArray[np.floating] | None:
+    """Those of the face that best fills the box, if one does."""
+    side = float(np.ptp(box.reshape(2, 2), axis=0).max())
+    left, top, right, bottom = (
+        (box + BOX_MARGIN * side * np.array([-1, -1, 1, 1])).clip(0).astype(int)
+    )
+    scale = min(BOX_PIXELS / side, 1)
+    around = np.ascontiguousarray(images.scaled(image[top:bottom, left:right], scale)[..., ::-1])
+    corner, smallest = np.array([left, top]), max(side * scale / 3, WINDOW)
+    for thresholds in (THRESHOLDS, SECOND_THRESHOLDS):
+        found = _search(around, thresholds, smallest)
+        boxes = np.reshape([x.box for x in found], (-1, 4)) / scale + np.tile(corner, 2)
+        inside = np.hstack([np.maximum(boxes[:, :2], box[:2]), np.minimum(boxes[:, 2:], box[2:])])
+        overlaps = _areas(inside) / (_areas(boxes) + _areas(box[None]) - _areas(inside))
+        # A loose box holds all of its face, but little of it is the face.
+        is_its_own = _areas(inside) > _areas(boxes) / 2
+        if is_its_own.any():
+            eyes = found[int(np.argmax(overlaps * is_its_own))].eyes
+            return np.asarray((eyes + 0.5) / scale - 0.5 + corner)
+    return None
 
 
 def _turns_worth_trying(rgb: NDArray[Any], found: list[Detection]) -> list[int]:
@@ -96,8 +135,8 @@ def _eyes(landmarks: NDArray[np.float32]) -> NDArray[np.float32]:
     return landmarks.reshape(-1, 2, 5).transpose(0, 2, 1)[:, :2]
 
 
-def _search(rgb: NDArray[Any], thresholds: Sequence[float]) -> list[Detection]:
-    boxes = _proposals(rgb, thresholds[0])
+def _search(rgb: NDArray[Any], thresholds: Sequence[float], smallest: float) -> list[Detection]:
+    boxes = _proposals(rgb, thresholds[0], smallest)
     for (name, side), threshold in zip(STAGES, thresholds[1:], strict=True):
         if not len(boxes):
             return []
@@ -112,9 +151,9 @@ def _search(rgb: NDArray[Any], thresholds: Sequence[float]) -> list[Detection]:
     return [Detection(boxes[i], eyes[i], float(chances[kept[i], 1])) for i in order]
 
 
-def _proposals(rgb: NDArray[Any], threshold: float) -> Boxes:
+def _proposals(rgb: NDArray[Any], threshold: float, smallest: float) -> Boxes:
     """Slide the first net's window over ever smaller copies of the image."""
-    scale = WINDOW / max(SMALLEST_FACE_PIXELS, SMALLEST_FACE_SHARE * rgb[..., 0].size ** 0.5)
+    scale = WINDOW / smallest
     found = [np.empty((0, 5))]
     while min(rgb.shape[:2]) * scale >= WINDOW:
         shifts, chances = (head[0] for head in _run("pnet", images.scaled(rgb, scale)[None]))
@@ -135,8 +174,6 @@ def _run(name: str, batch: NDArray[Any]) -> list[NDArray[np.float32]]:
 
 @functools.cache
 def _net(name: str) -> Any:
-    from spdrf.data import detector_nets  # Slow to import, and training seldom needs it.
-
     return detector_nets.load(name)
 
 

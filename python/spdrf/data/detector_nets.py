@@ -7,9 +7,9 @@ import io
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import cached
@@ -25,8 +25,10 @@ POOLINGS = {
 }
 
 
-def load(name: str) -> onnxruntime.InferenceSession:
+def load(name: str) -> Any:
     """From N x H x W x RGB, to the boxes' corrections, [five landmarks,] and face or not."""
+    import onnxruntime  # Slow to import, and training seldom needs it.
+
     try:
         key = VERSION, name
         model = cached("detector", key, lambda x: x.write_bytes(_graph(name)), ".onnx").read_bytes()

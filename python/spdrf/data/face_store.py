@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdrf.base import hdf5
-from spdrf.base.errors import SpdrfError
+from spdrf.base.errors import SpdrfError, refuse_if_any
 from spdrf.base.files import cached
 from spdrf.base.store import FAILED, KEY_BYTES, Places, Store
 from spdrf.data import detection, images, names
@@ -35,15 +35,17 @@ from spdrf.data.faces import (
 from spdrf.data.framing import EYE_TARGETS, Framing, framing_like, sampled_rows
 from spdrf.data.images import Image
 from spdrf.data.intake import (
-    CUTTING_VERSION,
     DEFAULT_SIDE,
     Tally,
     choose_framing,
+    cutting_version,
     usable_photos,
 )
-from spdrf.data.sources import Photo, Reading, Source, StoredFaces, find_photos
+from spdrf.data.locating import StoredFaces
+from spdrf.data.photos import Photo, Reading, Source
+from spdrf.data.sources import find_photos
 
-NOTE = np.dtype([("found", "?"), ("look", "i1", LOOK_BYTES), ("glance", "f8", 6)])
+NOTE = np.dtype([("found", "u2"), ("small", "?"), ("look", "i1", LOOK_BYTES), ("glance", "f8", 6)])
 NO_IMAGE = np.empty((0, 0, 3), np.uint8)  # In place of one that the store holds.
 
 
@@ -58,13 +60,23 @@ def load_faces(
     Photographs are cut `like` those of another data set, if that is given.
     """
     if is_faces_file(source):
-        faces = read_faces(source)
-    elif isinstance(stored := (found := usable_photos(source, reading)).files, StoredFaces):
-        faces = _relabelled(stored, found)
+        faces, used = read_faces(source), frozenset({"age", "label"})
     else:
-        framing = like or choose_framing(found, "auto", side or DEFAULT_SIDE)
-        faces = cut_faces(found, framing, reading.skip_bad)
-    return _restored([faces], side) if side and side != faces.side else faces
+        found = usable_photos(source, reading)
+        used = found.options_used
+        if isinstance(found.files, StoredFaces):
+            faces = _relabelled(found.files, found)
+        else:
+            framing = like or choose_framing(found, "auto", side or DEFAULT_SIDE, reading.min_face)
+            faces = cut_faces(found, framing, reading)
+    faces = _restored([faces], side) if side and side != faces.side else faces
+    given, blank = dict(reading.columns), [""] * len(faces)
+    if is_faces_file(source):  # It has no columns to name, but these can be said of it.
+        faces = replace(faces, splits=blank) if given.get("split") == "" else faces
+        faces = replace(faces, subjects=blank) if given.get("subject") == "" else faces
+        if {"age", "label"} & set(given):
+            faces = replace(faces, labels_are_ages="age" in given, kind_is_stated=True)
+    return replace(faces, options_used=used)
 
 
 def images_of(source: Path, reading: Reading) -> Path:
@@ -73,21 +85,36 @@ def images_of(source: Path, reading: Reading) -> Path:
 
 
 def _relabelled(stored: StoredFaces, source: Source) -> Faces:
-    old, rows = stored.faces, [stored.rows[photo.name] for photo in source.photos]
+    old = stored.faces
+    absent = [photo.name for photo in source.photos if (photo.name, photo.box) not in stored.rows]
+    refuse_if_any(absent, f"faces that {stored.path} has with another box")
+    rows = [stored.rows[photo.name, photo.box] for photo in source.photos]
     store = _store(old.side)
     places = store.places_in(_restored([old], old.side).file)
     assert places is not None
     faces = [
-        Face(NO_IMAGE, x.label, x.name, x.subject, old.photos[row], x.split, old.looks[row])
+        Face(
+            NO_IMAGE,
+            x.label,
+            x.name,
+            x.subject,
+            old.photos[row],
+            x.split,
+            old.looks[row],
+            x.box,
+            x.groups,
+        )
         for x, row in zip(source.photos, rows, strict=True)
     ]
     notes = [*((REMARK, x) for x in source.remarks), *((SKIPPED, x) for x in source.problems)]
-    return _linked(store, places[rows], faces, About(framing_of(old), notes, old.labels_are_ages))
+    stated = source.labels_are_ages
+    about = About(framing_of(old), notes, old.about.labels_are_ages if stated is None else stated)
+    return _linked(store, places[rows], faces, about)
 
 
-def joined(first: Faces, second: Faces) -> Faces:
-    """One file with the faces of both, which have one size."""
-    return _restored([first, second], first.side)
+def joined(sets: Sequence[Faces]) -> Faces:
+    """One file with the faces of all, which have one size."""
+    return _restored(sets, sets[0].side)
 
 
 def framing_of(faces: Faces) -> Framing:
@@ -100,15 +127,15 @@ def framing_of(faces: Faces) -> Framing:
 
 
 def _store(side: int) -> Store:
-    return Store("faces", CUTTING_VERSION, np.uint8, (side, side, 3), NOTE)
+    return Store("faces", cutting_version(), np.uint8, (side, side, 3), NOTE)
 
 
 def _key(*parts: object) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()[:KEY_BYTES]
 
 
-def cut_faces(source: Source, framing: Framing, skip_bad: bool) -> Faces:
-    files, tally = source.files, Tally(source, framing, skip_bad)
+def cut_faces(source: Source, framing: Framing, reading: Reading) -> Faces:
+    files, tally = source.files, Tally(source, framing, reading.skip_bad)
 
     def identify(photo: Photo) -> tuple[str, str | None]:
         data = read_photo(files, photo)
@@ -124,19 +151,21 @@ def cut_faces(source: Source, framing: Framing, skip_bad: bool) -> Faces:
     store, problems = _store(framing.side), {}
 
     def fetch(rows: Sequence[int], cutter: Framing, glances: bool) -> tuple[Places, NDArray[Any]]:
-        keys = [_key(digests[row], cutter, glances) for row in rows]
+        keys = [
+            _key(digests[row], photos[row].box, cutter, glances, reading.min_face) for row in rows
+        ]
 
         def cut(position: int) -> tuple[Image, tuple[object, ...]]:
             photo = photos[rows[position]]
             image = images.decode(files.read(photo.name))
-            main = main_face(files, photo, image, cutter)
+            main = main_face(files, photo, image, cutter, reading.min_face)
             seen = detection.glance(image).values() if glances else 0
-            return main.face, (main.found, main.look, seen)
+            return main.face, (main.found, main.small, main.look, seen)
 
         def compute(positions: list[int]) -> Iterator[tuple[Image, tuple[object, ...]] | None]:
             for place, made in zip(positions, in_parallel(or_problem(cut), positions), strict=True):
                 if isinstance(made, SpdrfError):
-                    problems[digests[rows[place]]] = made
+                    problems[digests[rows[place]], photos[rows[place]].box] = made
                 yield None if isinstance(made, SpdrfError) else made
 
         return store.fetch(keys, compute, "cut faces")
@@ -149,7 +178,9 @@ def cut_faces(source: Source, framing: Framing, skip_bad: bool) -> Faces:
     unlike = [
         row
         for row in (np.flatnonzero(places != FAILED).tolist() if checked else [])
-        if photos[row].landmarks or not framing.fits(Glance.of(notes["glance"][row]))
+        if photos[row].landmarks
+        or photos[row].box
+        or not framing.fits(Glance.of(notes["glance"][row]))
     ]
     if unlike:
         places[unlike], notes[unlike] = fetch(unlike, framing, False)
@@ -157,9 +188,9 @@ def cut_faces(source: Source, framing: Framing, skip_bad: bool) -> Faces:
     faces = []
     for photo, digest, place, note in zip(photos, digests, places, notes, strict=True):
         if place == FAILED:
-            tally.fail(photo, problems[digest])
+            tally.fail(photo, problems[digest, photo.box])
         else:
-            main = MainFace(NO_IMAGE, note["found"], note["look"])
+            main = MainFace(NO_IMAGE, note["found"], note["small"], note["look"])
             faces.append(tally.face_of(photo, digest[0], main))
     tally.close()
     return _linked(store, places[places != FAILED], faces, tally.about)
@@ -172,7 +203,9 @@ def _restored(sets: Sequence[Faces], side: int) -> Faces:
         if (own := store.places_in(faces.file)) is None:
 
             def compute(rows: list[int], faces: Faces = faces) -> Iterator[tuple[Image, Any]]:
-                return ((images.resize(x, side), (True, NO_LOOK, 0)) for x in faces.images(rows))
+                return (
+                    (images.resize(x, side), (1, False, NO_LOOK, 0)) for x in faces.images(rows)
+                )
 
             own, _ = store.fetch(
                 [x[:KEY_BYTES] for x in faces.pixel_digests], compute, "resized faces"
@@ -186,9 +219,9 @@ def _restored(sets: Sequence[Faces], side: int) -> Faces:
 
 def _linked(store: Store, places: Places, faces: Sequence[Face], about: About) -> Faces:
     """A faces.h5 whose images are the store's."""
-    contents = hashlib.sha256(places.tobytes())
+    contents = hashlib.sha256(store.signature(places))
     for face in faces:
-        contents.update(repr(face[1:-1]).encode() + face.look.tobytes())
+        contents.update(repr((face[1:6], face.box, face.groups)).encode() + face.look.tobytes())
 
     def write(path: Path) -> None:
         columns = FaceTable()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from spdrf.base import hdf5
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import replacing
+from spdrf.base.store import refuse_a_short_store
 from spdrf.data.ages import look_like_ages
 from spdrf.data.copies import LOOK_BYTES, Looks, copies_within, look_of
 from spdrf.data.framing import Framing
@@ -29,6 +30,7 @@ TEXTS = ("path", "subject", "photo", "split")
 NO_LOOK = np.zeros(LOOK_BYTES, np.int8)
 # The kinds of note.
 SKIPPED, NO_FACE, REMARK = "skipped", "no face", "remark"
+SEVERAL_FACES, SMALL_FACE = "several faces", "small face"
 
 
 class Face(NamedTuple):
@@ -39,6 +41,8 @@ class Face(NamedTuple):
     photo: str = ""  # Equal for files with the same bytes.
     split: str = ""  # As its label file gives it.
     look: Looks = NO_LOOK  # Of its photograph.
+    box: tuple[float, ...] = ()  # As its label file gives it.
+    groups: tuple[tuple[str, str], ...] = ()  # Its values in the columns that --by named.
 
 
 @dataclass
@@ -64,6 +68,10 @@ class Faces:
     framing: Framing | None
     notes: list[tuple[str, str]]
     labels_are_ages: bool
+    kind_is_stated: bool  # Or else only the labels' values say whether they are ages.
+    boxes: list[tuple[float, ...]]
+    groups: list[tuple[tuple[str, str], ...]]
+    options_used: frozenset[str] = frozenset()  # By the reading of its source.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -73,17 +81,20 @@ class Faces:
 
     def with_images(self, images: Iterable[Image]) -> Iterator[Face]:
         columns = self.labels, self.paths, self.subjects, self.photos, self.splits, self.looks
-        return map(Face, images, *columns)
+        return map(Face, images, *columns, self.boxes, self.groups)
 
     @property
     def about(self) -> About:
-        return About(self.framing, list(self.notes), self.labels_are_ages)
+        return About(
+            self.framing, list(self.notes), self.labels_are_ages if self.kind_is_stated else None
+        )
 
     def noted(self, kind: str) -> list[str]:
         return [text for own, text in self.notes if own == kind]
 
     def images(self, rows: Iterable[int] | None = None) -> Iterator[Image]:
         with h5py.File(self.file) as file:
+            refuse_a_short_store(file["image"])
             stored, step = file["image"], _faces_at_once(self.side)
             places = file["row"][:] if "row" in file else np.arange(len(stored))
             places = places if rows is None else places[np.fromiter(rows, int)]
@@ -120,7 +131,8 @@ class Faces:
 
 
 def is_faces_file(path: Path) -> bool:
-    return path.suffix in (".h5", ".hdf5") or (path.is_file() and h5py.is_hdf5(path))
+    is_hdf5 = path.is_file() and path.suffix.lower() != ".mat" and h5py.is_hdf5(path)
+    return path.suffix in (".h5", ".hdf5") or is_hdf5
 
 
 def read_faces(path: Path) -> Faces:
@@ -137,16 +149,26 @@ def read_faces(path: Path) -> Faces:
             )
             framing = Framing.of(json.loads(file["framing"][()])) if "framing" in file else None
             notes = list(map(tuple, file["notes"].asstr()[:])) if "notes" in file else []
-            are_ages = file.attrs.get("labels_are_ages")
+            stated = file.attrs.get("labels_are_ages")
+            boxes, groups = (_tuples(file, name, len(labels)) for name in ("box", "groups"))
     except (KeyError, OSError) as error:
         raise SpdrfError(f"{path} is not a whole file from `spdrf prepare`: {error}") from error
     if not np.isfinite(labels).all():
         raise SpdrfError(f"{path} has labels that are not finite")
-    are_ages = look_like_ages(labels) if are_ages is None else bool(are_ages)
+    are_ages = look_like_ages(labels) if stated is None else bool(stated)
     paths, subjects, photos, splits = texts
     return Faces(
-        path.absolute(), side, labels, paths, subjects, photos, splits, framing, notes, are_ages
-    )
+        path.absolute(), side, labels, paths, subjects, photos, splits, framing, notes, are_ages,
+        stated is not None, boxes, groups,
+    )  # fmt: skip
+
+
+def _tuples(file: h5py.File, name: str, count: int) -> list[Any]:
+    """An optional dataset, which is JSON with a list for each face."""
+    if name not in file:
+        return [()] * count
+    rows = json.loads(file[name][()])
+    return [tuple(tuple(x) if isinstance(x, list) else x for x in row) for row in rows]
 
 
 def write_faces(path: Path, side: int, faces: Iterable[Face], about: About | None = None) -> None:
@@ -174,12 +196,15 @@ class FaceTable:
         self._labels: list[float] = []
         self._looks = bytearray()
         self._texts: dict[str, list[str]] = {name: [] for name in TEXTS}
+        self._tuples: dict[str, list[object]] = {"box": [], "groups": []}
 
     def extend(self, faces: Sequence[Face]) -> None:
         self._labels += (face.label for face in faces)
         self._looks += b"".join(face.look.tobytes() for face in faces)
         for name, column in self._texts.items():
             column += (getattr(face, name) for face in faces)
+        for name, own in self._tuples.items():
+            own += (getattr(face, name) for face in faces)
 
     def write(self, file: h5py.File, about: About) -> None:
         looks = np.frombuffer(self._looks, np.int8).reshape(-1, LOOK_BYTES)
@@ -189,6 +214,7 @@ class FaceTable:
         for name, values in texts.items():
             if any(values) or name in TEXTS[:-1]:
                 file.create_dataset(name, data=values, dtype=h5py.string_dtype())
+        file.update({name: json.dumps(own) for name, own in self._tuples.items() if any(own)})
         if about.framing:
             file["framing"] = about.framing.to_json()
         if about.labels_are_ages is not None:

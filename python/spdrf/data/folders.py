@@ -11,12 +11,22 @@ from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data.images import SUFFIXES, is_image_name
+from spdrf.data.people import person_key
 
 # What systems, and `spdrf prepare`, leave among photographs.
 IGNORED = re.compile(r"(^|/)(\.|__MACOSX|(Thumbs\.db|desktop\.ini)$)|\.(notes\.csv|sheet\.jpg)$")
 ENDINGS = re.compile(rf"\s*({'|'.join(map(re.escape, (*SUFFIXES, '.chip')))})+$")
-SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
-OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+AS_CSV = "; write its paths and ages to a CSV, and give that"
+UNREAD = {
+    (".xls", ".xlsx", ".xlsm", ".ods", ".numbers"): "is a spreadsheet; save it as CSV UTF-8",
+    (".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"): (
+        "is an archive other than a zip; unpack it, and give what it holds"
+    ),
+    (".mat",): f"is a MATLAB file{AS_CSV}. IMDB-WIKI's file names are read without one",
+    (".npy", ".npz"): f"holds NumPy arrays{AS_CSV}",
+    (".parquet", ".arrow", ".feather"): f"is a binary table{AS_CSV}, as with pandas' to_csv",
+    (".pkl", ".pickle", ".pt", ".pth"): f"is a pickle, which is never opened{AS_CSV}",
+}
 
 
 class Folder:
@@ -80,18 +90,19 @@ class Zip(Folder):
             raise SpdrfError(f"cannot be unpacked: {error}") from error
 
 
+def what_to_do_with(name: str) -> str | None:
+    """For a kind of file that holds labels, but that is not read."""
+    return next((what for endings, what in UNREAD.items() if name.lower().endswith(endings)), None)
+
+
 def open_collection(path: Path) -> Folder | None:
     """None for a file that may be a list or a table."""
     if path.is_dir():
         return Folder(path)
     if not path.is_file():
         raise SpdrfError(f"{path}: no such file or folder")
-    if path.suffix.lower() in SPREADSHEETS:
-        raise SpdrfError(f"{path} is a spreadsheet; save it as CSV UTF-8")
-    if path.suffix.lower() in OTHER_ARCHIVES:
-        raise SpdrfError(
-            f"{path} is an archive other than a zip; unpack it, and give what it holds"
-        )
+    if what := what_to_do_with(path.name):
+        raise SpdrfError(f"{path} {what}")
     if is_image_name(path.name):
         raise SpdrfError(f"{path} is one image; give a data set's folder, or a list or table")
     return Zip(path) if path.suffix.lower() == ".zip" else None
@@ -102,15 +113,20 @@ class ImageFinder:
 
     def __init__(self, files: Folder) -> None:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_number: dict[str, list[str]] = defaultdict(list)  # As 4 for 00004.png.
         self._folders = set()
         for name in filter(is_image_name, files.names()):
             *folders, stem = _pieces(name)
             self._by_stem[stem].append(name)
+            if stem.isdecimal() and stem != person_key(stem):
+                self._by_number[person_key(stem)].append(name)
             self._folders.update(folders[-1:])
 
     def matches(self, listed: str) -> list[str]:
         """Those that share the most of its folders."""
         wanted, by_likeness = _pieces(listed)[::-1], defaultdict(list)
+        if re.fullmatch(r"\d+(\.0+)?", listed) and listed not in self._by_stem:
+            return self._by_stem.get(person_key(listed), []) + self._by_number[person_key(listed)]
         for name in self._by_stem.get(wanted[0], []):
             shared = os.path.commonprefix([wanted, _pieces(name)[::-1]])  # noqa: RUF071
             by_likeness[len(shared)].append(name)
@@ -119,8 +135,12 @@ class ImageFinder:
         return [] if best == 1 and self._folders.intersection(wanted[1:2]) else by_likeness[best]
 
 
+def without_endings(name: str) -> str:
+    return ENDINGS.sub("", name.casefold())
+
+
 def _pieces(name: str) -> list[str]:
-    return ENDINGS.sub("", name.casefold()).split("/")
+    return without_endings(name).split("/")
 
 
 def _raise(error: OSError) -> None:

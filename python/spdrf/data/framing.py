@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.data import detection, images
 from spdrf.data.detection import Detection, Glance
@@ -15,6 +16,8 @@ from spdrf.data.images import Image
 ALIGNMENTS = ("auto", "points", "detect", "none")
 # Where the eyes go, as shares of the side. This leaves room for hair and chin in a 7/8 crop.
 EYE_TARGETS = [[0.35, 0.42], [0.65, 0.42]]
+EYES_IN_A_BOX = [[0.28, 0.39], [0.72, 0.39]]
+SMALL_FACE_PIXELS = 40
 IMAGES_SAMPLED = 24
 # A data set is cropped already if a face typically covers this share of its image.
 CROPPED_AREA, LEAST_CROPPED_SPREAD = 0.6, 0.35
@@ -55,7 +58,12 @@ class Framing:
         loose = len(ratios) > 1 and bool(eyes) and eyes[1][0] - eyes[0][0] < LEAST_CROPPED_SPREAD
         return Framing(stored["align"], stored["side"], eyes, aspect, stored.get("loose", loose))
 
-    def cut(self, image: Image, landmark_eyes: NDArray[np.floating] | None = None) -> list[Cut]:
+    def cut(
+        self,
+        image: Image,
+        landmark_eyes: NDArray[np.floating] | None = None,
+        least_face: int | None = None,
+    ) -> list[Cut]:
         """Every face in the image, upright, the largest first."""
         if not self.eyes:
             return [self.whole(image)]
@@ -67,7 +75,7 @@ class Framing:
         for turns in range(4 * of_crops):
             if self.fits(detection.glance(image, turns)):
                 return [self.whole(image, turns)]
-        turns, found = detection.find_upright_faces(image)
+        turns, found = detection.find_upright_faces(image, least_face)
         upright = images.turned(image, turns)
         if (
             of_crops
@@ -84,6 +92,21 @@ class Framing:
             Cut(self._aligned(upright, x.eyes), images.unturned_box(x.box, upright, turns))
             for x in found
         ]
+
+    def cut_box(self, image: Image, given: Sequence[float]) -> tuple[Cut, bool]:
+        """And whether the face was found. If not, the box says where its eyes are likely to be."""
+        box = np.clip(given, 0, np.tile(image.shape[1::-1], 2))
+        left, top, right, bottom = np.rint(box).astype(int)
+        if min(right - left, bottom - top) < 2:
+            raise SpdrfError(f"its box is outside its {image.shape[1]} x {image.shape[0]} pixels")
+        if not self.eyes:
+            return Cut(images.resize(image[top:bottom, left:right], self.side), box), True
+        eyes = detection.eyes_in_box(image, box)
+        likely = box[:2] + (box[2:] - box[:2]) * EYES_IN_A_BOX
+        return Cut(self._aligned(image, likely if eyes is None else eyes), box), eyes is not None
+
+    def is_too_small(self, cut: Cut) -> bool:
+        return bool(self.eyes and cut.box[2] - cut.box[0] < SMALL_FACE_PIXELS)
 
     def whole(self, image: Image, turns: int = 0) -> Cut:
         face = images.resize(images.turned(image, turns), self.side)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+
+import numpy as np
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data import names
-from spdrf.data.faces import Faces, is_faces_file
-from spdrf.data.sources import Reading, find_photos
+from spdrf.data.faces import Faces
+from spdrf.stats.splits import Mask
 
 Groups = dict[str, list[str]]  # For each column, each face's value.
 
@@ -37,30 +37,24 @@ def parse_by(by: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, columns))))
 
 
-def groups_of(faces: Faces, sources: Sequence[Path], reading: Reading, by: Sequence[str]) -> Groups:
+def groups_of(faces: Faces, by: Sequence[str], tested: Mask, source: object) -> Groups:
     """Those of the columns `by`, then any others that the file names give.
 
-    Of two sources, the second is the test set, and its values hold for a path that both have.
+    Every face that is `tested` needs a value in each column. `source` is where those came from.
     """
-    named = _in_names(faces.paths)
-    listed: dict[str, dict[str, str]] = {column: {} for column in by}
-    for source in (x for x in sources if by and not is_faces_file(x)):
-        for photo in find_photos(source, replace(reading, by=tuple(by))).photos:
-            for column, value in photo.groups:
-                listed[column][photo.name] = value
-    groups: Groups = {}
-    for column, values in listed.items():
-        usual = SYNONYMS.get(column.lower(), column.lower())
-        if values:
-            groups[column] = _one_spelling([values.get(path, "") for path in faces.paths])
-            named.pop(usual, None)
-        elif usual in named:
-            groups[column] = named.pop(usual)
-        else:
+    named, groups = _in_names(faces.paths), {}
+    for column in by:
+        in_names = named.pop(SYNONYMS.get(column.lower(), column.lower()), None)
+        listed = [dict(own).get(column) for own in faces.groups]
+        lacking = np.array([value is None for value in listed])
+        needed = lacking if lacking.all() else lacking & tested
+        if needed.any() and not (in_names and set(np.array(in_names)[needed]) != {UNKNOWN}):
             raise SpdrfError(
-                f"--by needs a label file with a column '{column}', which "
-                f"{sources[-1] if sources else 'the synthetic data'} is not"
+                f"--by needs a label file with a column '{column}', which {source} is not"
             )
+        fallback = in_names or [""] * len(faces)
+        values = [y if x is None else x for x, y in zip(listed, fallback, strict=True)]
+        groups[column] = _one_spelling(values)
         if (count := len(set(groups[column]))) > MOST_GROUPS:
             raise SpdrfError(
                 f"column '{column}' has {count} values; --by takes at most {MOST_GROUPS}"

@@ -1,9 +1,12 @@
-"""Which photographs and people a model has trained on, without their pictures or names."""
+"""The one answer to whether a model, or any that it came from, has seen a face or its person.
+
+A model records hashes and looks, and no pictures or names.
+"""
 
 import base64
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +15,7 @@ from numpy.typing import NDArray
 from spdrf.data import names
 from spdrf.data.copies import LOOK_BYTES, Looks, copies_between
 from spdrf.data.faces import Faces
+from spdrf.data.folders import without_endings
 from spdrf.data.people import person_keys
 
 Keys = NDArray[np.uint64]
@@ -21,24 +25,15 @@ Mask = NDArray[np.bool_]
 MOST_LOOKS = 100_000
 NAMES_SHOWN = 3
 FILE_DIGEST = re.compile("[0-9a-f]{24}")
+# A person's *register* is where their name or number is theirs alone. Person 7 of FG-NET is not
+# person 7 of Morph II, so each public data set is a register. Our users' own files share this one.
+OWN_REGISTER, NO_REGISTER = "None", "nobody's"
+REGISTERS = [NO_REGISTER, OWN_REGISTER, *names.FILE_NAMES]
 
 
 def keys_of(kind: str, values: Iterable[object]) -> Keys:
     digests = (hashlib.blake2b(f"{kind}:{x}".encode(), digest_size=8).digest() for x in values)
     return np.frombuffer(b"".join(digests), "<u8")
-
-
-def keys_of_people(data_set: str | None, subjects: list[str]) -> Keys:
-    """Person 7 of FG-NET is not person 7 of another data set. An unknown person's key is 0."""
-    people = person_keys(subjects)
-    data_set = "celebrities" if data_set in names.OF_CELEBRITIES else data_set
-    return np.where(np.array(people) != "", keys_of(f"person of {data_set}", people), np.uint64(0))
-
-
-def keys_of_names(data_set: str | None, paths: Iterable[str]) -> Keys:
-    """Only a public data set's names tell its photographs from any other's."""
-    keys = keys_of(f"name in {data_set}", (path.rpartition("/")[2] for path in paths))
-    return keys * bool(data_set)
 
 
 def keys_of_rows(data: str, rows: Iterable[int]) -> Keys:
@@ -50,6 +45,19 @@ def keys_of_rows(data: str, rows: Iterable[int]) -> Keys:
 class Seen:
     keys: Keys
     looks: Looks = field(default_factory=lambda: np.empty((0, LOOK_BYTES), np.int8))
+
+    @staticmethod
+    def unrecorded() -> "Seen":
+        """Of a model that trained on somebody, but does not say on whom."""
+        return Seen(keys_of("register", [NO_REGISTER]))
+
+    @staticmethod
+    def named(paths: Sequence[str], subjects: list[str]) -> "Seen":
+        """The people and the public photographs of these names."""
+        people = _People(paths, subjects)
+        registers = keys_of("register", set(people.registers))
+        keys = np.concatenate([people.keys, people.named, _keys_of_names(paths), registers])
+        return Seen(np.unique(keys[keys != 0]))
 
     def __or__(self, other: "Seen | None") -> "Seen":
         if not other:
@@ -64,42 +72,124 @@ class Seen:
         keys, looks = map(base64.b64decode, text)
         return Seen(np.frombuffer(keys, "<u8"), np.frombuffer(looks, "i1").reshape(-1, LOOK_BYTES))
 
+    @property
+    def registers(self) -> set[str]:
+        """Those of its people. A model from before 0.4 does not say."""
+        found = np.isin(keys_of("register", REGISTERS), self.keys)
+        return {name for name, is_there in zip(REGISTERS, found, strict=True) if is_there}
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What a model has seen of a data set. Each mask has an entry for each face."""
+
+    faces: Faces
+    photos: Mask  # It has seen the photograph, or a copy.
+    people: Mask
+    checked: Mask  # Had it seen the face's person, that would have been found.
+    by_own_name: Mask  # The person is known only by what a label file calls them.
+
+    @property
+    def seen(self) -> Mask:
+        return self.photos | self.people
+
+    def describe(self, among: Mask, role: str) -> str:
+        """Those of these faces that it has seen, or nothing if there are none."""
+        faces = self.faces
+        found = {
+            "faces": [faces.paths[row] for row in np.flatnonzero(self.photos & among)],
+            "people": sorted({faces.subjects[row] for row in np.flatnonzero(self.people & among)}),
+        }
+        return " and ".join(
+            f"{len(own)} of the {role} {what} (such as {', '.join(own[:NAMES_SHOWN])})"
+            for what, own in found.items()
+            if own
+        )
+
+    def doubt(self, among: Mask) -> str:
+        """A sentence to end a refusal with, if it may be mistaken."""
+        if not (self.by_own_name & ~self.photos & among).any():
+            return ""
+        return (
+            ". People are matched by what the label files call them; if these are others with the "
+            "same names or numbers, give --other-people"
+        )
+
 
 class Identities:
     """Those of one data set's faces."""
 
     def __init__(self, faces: Faces) -> None:
-        self._faces, self._data_set = faces, names.likeliest_kind(faces.paths)
+        self._faces = faces
         # Faces that came from no file, as drawn ones do, are known by their pixels.
         from_files = all(map(FILE_DIGEST.fullmatch, faces.photos))
         self._photos = keys_of("photo", faces.photos if from_files else faces.pixel_digests)
-        self._people = keys_of_people(self._data_set, faces.subjects)
-        self._named = keys_of_people("a file's name", names.people_named(faces.paths))
 
     def of(self, rows: Mask) -> Seen:
-        keys = np.unique([each[rows] for each in (self._photos, self._people, self._named)])
-        looks = self._faces.looks[rows]
-        return Seen(keys[keys != 0], looks[looks.any(1) & (len(looks) <= MOST_LOOKS)])
+        faces, places = self._faces, np.flatnonzero(rows)
+        paths, subjects = ([own[row] for row in places] for own in (faces.paths, faces.subjects))
+        looks = faces.looks[rows]
+        looks = looks[looks.any(1) & (len(looks) <= MOST_LOOKS)]
+        return Seen(self._photos[rows], looks) | Seen.named(paths, subjects)
 
-    def known_to(self, seen: Seen) -> tuple[Mask, Mask]:
-        """The faces whose photograph it has seen, and those whose person."""
-        faces = self._faces
-        keys = seen.keys[seen.keys != 0]
-        by_name = keys_of_names(self._data_set, faces.paths)
+    def exposure(self, seen: Seen, other_people: bool = False) -> Exposure:
+        """With `other_people`, a name or a number from a user's own file is nobody's else."""
+        faces, keys = self._faces, seen.keys[seen.keys != 0]
         by_row = keys_of_rows(faces.digest, range(len(faces)))
-        photos = np.isin(self._photos, keys) | np.isin(by_name, keys) | np.isin(by_row, keys)
+        photos = np.isin([self._photos, _keys_of_names(faces.paths), by_row], keys).any(0)
         photos[copies_between(faces.looks, seen.looks)[:, 0]] = True
-        return photos, np.isin(self._people, keys) | np.isin(self._named, keys)
+
+        people = _People(faces.paths, faces.subjects)
+        registers = np.array(people.registers)
+        by_subject = np.isin([people.keys, *people.earlier_keys(faces.paths)], keys).any(0)
+        by_file_name, is_own = np.isin(people.named, keys), registers == OWN_REGISTER
+        theirs = seen.registers or set(registers[by_subject])
+        checked = (registers != NO_REGISTER) & np.isin(registers, list(theirs)) & (len(theirs) == 1)
+        if other_people:
+            by_subject, checked = by_subject & ~is_own, checked & ~is_own
+        by_own_name = by_subject & is_own & ~by_file_name
+        return Exposure(faces, photos, by_subject | by_file_name, checked, by_own_name)
 
 
-def describe_known(faces: Faces, photos: Mask, people: Mask) -> str:
-    """Of test faces that `known_to` found. It is empty if there are none."""
-    found = {
-        "faces": [faces.paths[row] for row in np.flatnonzero(photos)],
-        "people": sorted({faces.subjects[row] for row in np.flatnonzero(people)}),
-    }
-    return " and ".join(
-        f"{len(own)} of the test {what} (such as {', '.join(own[:NAMES_SHOWN])})"
-        for what, own in found.items()
-        if own
-    )
+class _People:
+    """Each face's person, by itself: no other face's name has a say. Unknown ones have key 0."""
+
+    def __init__(self, paths: Sequence[str], subjects: list[str]) -> None:
+        self._people = person_keys(subjects)
+        self.registers = list(map(_register, paths, self._people))
+        self.keys = _keys("person of {}", self.registers, self._people)
+        named = person_keys(names.people_named(paths))
+        self.named = _keys("person of {}", ["a file's name"] * len(paths), named)
+
+    def earlier_keys(self, paths: Sequence[str]) -> list[Keys]:
+        """A model from before 0.4 put all its people in a register that file names hinted at."""
+        real_names = [x if not x.isdecimal() else "" for x in self._people]
+        hinted = ["celebrities", *names.FILE_NAMES] if any(real_names) else []
+        scoped = [(x, real_names) for x in hinted]
+        scoped += [(kind, self._people)] if (kind := names.likeliest_kind(paths)) else []
+        return [_keys("person of {}", [x] * len(people), people) for x, people in scoped]
+
+
+def _register(path: str, person: str) -> str:
+    if not person:
+        return NO_REGISTER
+    for kind in names.FILE_NAMES if person.isdecimal() else []:
+        if (number := names.subject_in(path, kind)) and number.lstrip("0") == person.lstrip("0"):
+            return kind
+    return OWN_REGISTER
+
+
+def _keys_of_names(paths: Sequence[str]) -> Keys:
+    """Only a public data set's names tell its photographs from any other's."""
+    kinds = names.public_kinds(paths)
+    stems = [
+        without_endings(x.rpartition("/")[2]) if kind else ""
+        for x, kind in zip(paths, kinds, strict=True)
+    ]
+    return _keys("name in {}", kinds, stems)
+
+
+def _keys(form: str, scopes: Sequence[object], values: Sequence[str]) -> Keys:
+    pairs = list(zip(scopes, values, strict=True))
+    known = {x: keys_of(form.format(x[0]), x[1:])[0] if x[1] else 0 for x in set(pairs)}
+    return np.array([known[pair] for pair in pairs], np.uint64)

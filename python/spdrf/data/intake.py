@@ -6,23 +6,30 @@ from pathlib import Path
 
 from spdrf.base.errors import SpdrfError, refuse_if_any
 from spdrf.base.files import cached
-from spdrf.data import images
+from spdrf.data import detector_nets, images
 from spdrf.data.cutting import MainFace, digest_of
 from spdrf.data.faces import (
     LARGEST_SIDE,
     NO_FACE,
     REMARK,
+    SEVERAL_FACES,
     SKIPPED,
+    SMALL_FACE,
     About,
     Face,
 )
 from spdrf.data.framing import ALIGNMENTS, EYE_TARGETS, Framing, framing_like, sampled_rows
-from spdrf.data.sources import Photo, Reading, Source, find_photos
+from spdrf.data.photos import Photo, Reading, Source
+from spdrf.data.sources import find_photos
 
 DEFAULT_SIDE = 256
 # Raise this with any change to how faces are cut.
-CUTTING_VERSION = 4
+CUTTING_VERSION = 5
 HOW_TO_SKIP = "--skip-bad leaves them out"
+
+
+def cutting_version() -> tuple[int, int]:
+    return CUTTING_VERSION, detector_nets.VERSION
 
 
 def usable_photos(path: Path, reading: Reading) -> Source:
@@ -34,7 +41,7 @@ def usable_photos(path: Path, reading: Reading) -> Source:
     return source
 
 
-def choose_framing(source: Source, align: str, side: int) -> Framing:
+def choose_framing(source: Source, align: str, side: int, least_face: int | None = None) -> Framing:
     if align not in ALIGNMENTS:
         raise SpdrfError(f"align must be one of {', '.join(ALIGNMENTS)}, not '{align}'")
     if not 1 <= side <= LARGEST_SIDE:
@@ -45,8 +52,11 @@ def choose_framing(source: Source, align: str, side: int) -> Framing:
             "images without a .pts file of landmarks; `spdrf prepare --align detect` needs none",
         )
         return Framing("points", side, EYE_TARGETS)
-    if align == "detect":
+    has_boxes = any(photo.box for photo in source.photos)
+    if align == "detect" or (has_boxes and align == "auto") or (least_face and align == "auto"):
         return Framing("detect", side, EYE_TARGETS)
+    if has_boxes:
+        return Framing("none", side)
     files = []
     for row in sampled_rows(len(source.photos)):
         with suppress(SpdrfError, OSError):  # Cutting lists all such files together.
@@ -59,7 +69,7 @@ def choose_framing(source: Source, align: str, side: int) -> Framing:
                 sample.append(images.shrunk(images.decode(data)))
         path.write_text(framing_like(sample, side, are_crops=align == "none").to_json())
 
-    key = CUTTING_VERSION, list(map(digest_of, files)), side, align
+    key = cutting_version(), list(map(digest_of, files)), side, align
     return Framing.of(json.loads(cached("framings", key, write, ".json").read_bytes()))
 
 
@@ -73,11 +83,12 @@ class Tally:
         self._problems: list[str] = []
 
     def face_of(self, photo: Photo, digest: str, main: MainFace) -> Face:
-        if not main.found:
-            self.about.notes.append((NO_FACE, photo.name))
-        return Face(
-            main.face, photo.label, photo.name, photo.subject, digest, photo.split, main.look
-        )
+        if main.found != 1:
+            self.about.notes.append((SEVERAL_FACES if main.found else NO_FACE, photo.name))
+        if main.small:
+            self.about.notes.append((SMALL_FACE, photo.name))
+        own = photo.label, photo.name, photo.subject, digest, photo.split
+        return Face(main.face, *own, main.look, photo.box, photo.groups)
 
     def fail(self, photo: Photo, error: object) -> None:
         self._problems.append(f"{photo.name.encode(errors='replace').decode()}: {error}")

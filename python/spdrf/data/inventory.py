@@ -7,7 +7,9 @@ import numpy as np
 
 from spdrf.base.files import refuse_to_replace, replacing, write_csv
 from spdrf.data import images, names
-from spdrf.data.faces import NO_FACE, REMARK, SKIPPED, Faces
+from spdrf.data.ages import are_years_apart
+from spdrf.data.faces import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Faces
+from spdrf.data.framing import SMALL_FACE_PIXELS
 from spdrf.data.people import person_keys
 
 SHEET_COLUMNS, SHEET_ROWS, SHEET_SIDE = 12, 8, 96
@@ -20,11 +22,26 @@ HOW_CUT = {
 }
 
 
+def count_copies(faces: Faces) -> int:
+    """Two boxes in one photograph are no copies."""
+    return len(faces) - len(set(zip(faces.copies.tolist(), faces.boxes, strict=True)))
+
+
+def narrow_ages(faces: Faces) -> list[str]:
+    """A remark on labels that are taken for ages, but may be classes or ratings."""
+    if not faces.labels_are_ages or are_years_apart(faces.labels, True):
+        return []
+    return [
+        f"these ages span only {np.ptp(faces.labels):.3g} years; if they are classes or ratings, "
+        "give --columns label=NAME"
+    ]
+
+
 def take_inventory(faces: Faces) -> str:
     """Write the notes and the sheet beside the faces file, and return the summary."""
     rows_of = defaultdict(list)
-    for row, group in enumerate(faces.copies.tolist()):
-        rows_of[group].append(row)
+    for row, face in enumerate(zip(faces.copies.tolist(), faces.boxes, strict=True)):
+        rows_of[face].append(row)
     copies = [rows for rows in rows_of.values() if len(rows) > 1]
     conflicts = sum(len(set(faces.labels[rows])) > 1 for rows in copies)
     notes = faces.notes + [
@@ -42,7 +59,7 @@ def take_inventory(faces: Faces) -> str:
     what = "Ages" if faces.labels_are_ages else "Labels, which are not ages"
     lines = [
         f"Wrote {len(faces)} faces{f' of {kind}' if kind else ''} to {faces.file}, {how}",
-        *(remark[0].upper() + remark[1:] for remark in faces.noted(REMARK)),
+        *(remark[0].upper() + remark[1:] for remark in faces.noted(REMARK) + narrow_ages(faces)),
         f"People: {_people(faces)}",
         f"{what}: {low:g} to {high:g}, median {median:g}",
         f"Duplicates: {len(copies)} groups of copies of a photograph, {conflicts} with conflicting "
@@ -51,6 +68,12 @@ def take_inventory(faces: Faces) -> str:
     for heading, wanted in (("No face found, so kept whole", NO_FACE), ("Skipped", SKIPPED)):
         listed = faces.noted(wanted)
         lines += [f"{heading}: {len(listed)}", *(f"  {what}" for what in listed[:NOTES_SHOWN])]
+    for heading, wanted in (
+        ("Several faces, of which the largest is taken", SEVERAL_FACES),
+        (f"Faces under {SMALL_FACE_PIXELS} pixels wide", SMALL_FACE),
+    ):
+        if listed := faces.noted(wanted):
+            lines += [f"{heading}: {len(listed)}", *(f"  {what}" for what in listed[:NOTES_SHOWN])]
     return "\n".join([*lines, f"All are listed in {notes_file}", f"Check the crops in {sheet}"])
 
 
@@ -58,7 +81,7 @@ def _people(faces: Faces) -> str:
     people = person_keys(faces.subjects)
     known, unknown = len(set(people) - {""}), people.count("")
     return (
-        f"{known}{f', and unknown for {unknown} faces' * bool(unknown)}"
+        f"{known}{f', and unknown for {unknown} faces' if unknown else ''}"
         if known
         else UNKNOWN_PEOPLE
     )

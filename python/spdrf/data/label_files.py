@@ -1,21 +1,23 @@
-"""Reads labels from a Caffe list, or from a table that a spreadsheet saved."""
+"""Reads labels from a Caffe list, a table that a spreadsheet saved, or JSON."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import from_cell
-from spdrf.data.columns import are_headings, choose_columns, joined_words, side_of
+from spdrf.data.columns import Columns, are_headings, choose_columns, joined_words, side_of
 from spdrf.data.images import is_image_name
 from spdrf.data.people import person_keys
 from spdrf.data.tables import NUMBER, Table, read_table
 from spdrf.stats.splits import FOLD, TEST, TRAIN
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-# In a file from `spdrf audit`: where its images are, and each one's place in their source.
-IMAGES_COLUMN, ROW_COLUMN = "spdrf_images", "spdrf_row"
+# In a file from `spdrf audit`: where its images are, each one's place in their source, what its
+# labels are, and the source's labels where the audit changed some as a trial.
+IMAGES_COLUMN, ROW_COLUMN, KIND_COLUMN = "spdrf_images", "spdrf_row", "spdrf_labels"
+TRUE_LABEL, AGES, NOT_AGES = "true_label", "ages", "not ages"
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 
 
@@ -27,52 +29,72 @@ class Entry:
     subject: str = ""
     split: str = ""
     groups: tuple[tuple[str, str], ...] = ()  # Its value in each column that was asked for.
-    images: str = ""  # Where its image is, in a file from `spdrf audit`.
+    box: tuple[float, ...] = ()  # Left, top, right and bottom, or none.
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    entries: list[Entry]
+    problems: dict[int, str]  # What is wrong with each line that is not among them.
+    line_word: str  # What a line is called.
+    remarks: list[str]  # On the columns that were read.
+    # What a file from `spdrf audit` says.
+    images: set[str] = field(default_factory=set)
+    are_ages: bool | None = None
 
 
 def read_labels(
-    data: bytes,
-    name: str,
-    given: Mapping[str, str] | None = None,
-    remarks: list[str] | None = None,
-    by: Sequence[str] = (),
-) -> tuple[list[Entry], dict[int, str]]:
-    """The lines that can be read, and what is wrong with each of the others.
+    data: bytes, name: str, given: Mapping[str, str] | None = None, by: Sequence[str] = ()
+) -> LabelFile:
+    """`given` names columns, as --columns does. Entries have those of `by` that there are."""
+    given = dict(given or {})
+    table = read_table(data, name, lambda cells: are_headings(cells, given))
+    places = {joined_words(x): place for place, x in enumerate(table.headings or [])}
 
-    `given` names columns, as --columns does. `remarks` gains one on the columns that were read.
-    Each entry has its values in those of the columns `by` that there are.
-    """
-    table = read_table(data, name, lambda cells: are_headings(cells, given or {}))
-    headings = [joined_words(x) for x in table.headings or []]
-    wanted = {x: joined_words(x) for x in (*by, IMAGES_COLUMN, ROW_COLUMN)}
-    places = {x: headings.index(heading) for x, heading in wanted.items() if heading in headings}
-    images = places.pop(IMAGES_COLUMN, None)
-    if (order := places.pop(ROW_COLUMN, None)) is not None:  # Folds follow from the order.
-        numbers = (int(x) if x.isdecimal() else math.inf for x in table.column(order))
-        table = replace(
-            table, rows=[row for _, row in sorted(zip(numbers, table.rows, strict=True))]
-        )
-    if images is not None:  # It is ours, so a ' in front only keeps a name from being a formula.
+    def column(heading: str) -> list[str]:
+        return table.column(places[x]) if (x := joined_words(heading)) in places else []
+
+    if order := column(ROW_COLUMN):  # Folds follow from the order.
+        numbers = (math.inf if (x := _number(cell)) is None else x for cell in order)
+        table = replace(table, rows=[x for _, x in sorted(zip(numbers, table.rows, strict=True))])
+    if column(IMAGES_COLUMN):  # It is ours, so a ' in front only keeps a name from being a formula.
         table = replace(table, rows=[(line, list(map(from_cell, x))) for line, x in table.rows])
-    columns = choose_columns(table, given or {}, name)
-    if columns.remark and remarks is not None:
-        remarks.append(columns.remark)
+        if column(TRUE_LABEL) and not {"age", "label"} & set(given):
+            given["age"] = TRUE_LABEL
+    columns = choose_columns(table, given, name)
+    groups = {x: places[joined_words(x)] for x in by if joined_words(x) in places}
+    kinds = set(column(KIND_COLUMN)) & {AGES, NOT_AGES}
+    return LabelFile(
+        *_entries(table, columns, groups, name),
+        table.line_word,
+        [columns.remark] if columns.remark else [],
+        set(column(IMAGES_COLUMN)) - {""},
+        AGES in kinds if len(kinds) == 1 else None,
+    )
+
+
+def _entries(
+    table: Table, columns: Columns, groups: dict[str, int], name: str
+) -> tuple[list[Entry], dict[int, str]]:
     blank = [""] * len(table.rows)
     subjects = blank if columns.subject is None else _one_spelling(table.column(columns.subject))
+    marks = blank if columns.split is None else table.column(columns.split)
     splits: list[str | None] = list(blank)
-    if columns.fold is not None and any(table.column(columns.fold)):
-        splits = [f"{FOLD}{x}" if x else None for x in person_keys(table.column(columns.fold))]
-    elif columns.split is not None:
-        splits = _sides(table, columns.split, name)
+    if any(marks) and columns.is_fold:
+        splits = [f"{FOLD}{x}" if x else None for x in person_keys(marks)]
+    elif any(marks) and columns.split is not None:
+        splits = _sides(marks, table.headings[columns.split] if table.headings else "split", name)
     labels, is_list = table.column(columns.age), table.delimiter == " "
     decimal_commas = not is_list and any("," in x and not THOUSANDS.fullmatch(x) for x in labels)
     width = len(table.headings or (table.rows[0][1] if table.rows and not is_list else "ab"))
 
     entries, problems = [], {}
-    for (line, cells), path, label, subject, split in zip(
-        table.rows, table.column(columns.path), labels, subjects, splits, strict=True
+    for (line, cells), path, label, subject, mark, split in zip(
+        table.rows, table.column(columns.path), labels, subjects, marks, splits, strict=True
     ):
-        number = label if is_list else label.replace(",", ".")
+        number = None if is_list and "," in label else _number(label)
+        edges = ["".join(cells[place : place + 1]) for place in columns.box]
+        box = _box(edges, columns.box_is_sized)
         if any(cells[width:]):  # As when a decimal comma is not quoted.
             problems[line] = f"more cells than the first row: {table.delimiter.join(cells)[:80]!r}"
         elif not path or (is_list and not label):
@@ -82,23 +104,38 @@ def read_labels(
             problems[line] = (
                 "it has more than `path age`; for more columns, use a table with headings"
             )
-        elif not NUMBER.fullmatch(number) or not math.isfinite(float(number)):
+        elif number is None:
             problems[line] = f"the age {label[:80]!r} is not a number like 31 or 31.5"
         elif THOUSANDS.fullmatch(label) and ("," in label) != decimal_commas:
             problems[line] = (
                 f"{label!r} may be a fraction or thousands; use 1.234 or 1234 throughout"
             )
         elif split is None:
-            place = columns.fold if columns.split is None else columns.split
-            mark = "".join(cells[place:][:1])[:80]
-            problems[line] = f"{mark!r} is not train, validation or test, nor the name of a fold"
+            problems[line] = f"{mark[:80]!r} is not train, validation or test, nor a fold's name"
+        elif box is None:
+            problems[line] = f"{' '.join(edges)[:80]!r} is not a face's box, in pixels"
         else:
-            groups = tuple((x, "".join(cells[y : y + 1])) for x, y in places.items())
-            folder = "" if images is None else "".join(cells[images : images + 1])
-            entries.append(
-                Entry(line, path.replace("\\", "/"), float(number), subject, split, groups, folder)
-            )
+            own = tuple((x, "".join(cells[place : place + 1])) for x, place in groups.items())
+            entries.append(Entry(line, path.replace("\\", "/"), number, subject, split, own, box))
     return entries, problems
+
+
+def _number(cell: str) -> float | None:
+    text = cell.replace(",", ".")
+    return float(text) if NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def _box(cells: list[str], is_sized: bool) -> tuple[float, ...] | None:
+    """Empty where the cells are, and None where they are no box."""
+    if not any(cells):
+        return ()
+    numbers = [number for number in map(_number, cells) if number is not None]
+    if len(numbers) < 4:
+        return None
+    left, top, right, bottom = numbers
+    right, bottom = (left + right, top + bottom) if is_sized else (right, bottom)
+    # Shares of the image's sides would make a box of at most one pixel.
+    return (left, top, right, bottom) if min(right - left, bottom - top) > 1 else None
 
 
 def _one_spelling(subjects: list[str]) -> list[str]:
@@ -106,15 +143,12 @@ def _one_spelling(subjects: list[str]) -> list[str]:
     return list(map(spellings.setdefault, person_keys(subjects), subjects))
 
 
-def _sides(table: Table, place: int, name: str) -> list[str | None]:
-    heading, cells = table.headings[place] if table.headings else "split", table.column(place)
+def _sides(cells: list[str], heading: str, name: str) -> list[str | None]:
     sides = {cell: side_of(cell) for cell in set(cells)}
     if flagged := side_of(joined_words(heading).removeprefix("is")):
         other = TEST if flagged == TRAIN else TRAIN
         answers = dict.fromkeys(YES, flagged) | dict.fromkeys(NO, other)
         sides = {cell: side or answers.get(cell.lower()) for cell, side in sides.items()}
-    if not any(cells):
-        return list(cells)
     if not any(sides.values()):
         raise SpdrfError(
             f"in {name}, column '{heading}' looks like a split, but has "

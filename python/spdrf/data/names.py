@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+_BORN_AND_TAKEN = r"(?P<born>\d{1,4})-(?P<month>\d{1,2})-\d{1,2}_(?P<taken>\d{4})\.\w+"
 # Each matches the end of a path, and gives the age and, where it is known, the person.
 _PATTERNS = {
     "FG-NET": r"(?P<subject>\d{3})A(?P<age>\d{2})[a-z]?\.\w+",
@@ -13,17 +14,27 @@ _PATTERNS = {
     "CACD": r"(?P<age>[1-9]\d)_(?P<subject>[^/]*[^\W\d_][^/]*)_0\d{3}\.\w+",
     "AFAD": r"(?P<age>\d{1,3})/11[12]/(?P<subject>\d+)-\d+\.\w+",
     "All-Age-Faces": r"\d{5}A(?P<age>\d{2})\.\w+",  # The number is the image's.
+    "IMDB": r"(?P<subject>nm\d{7,8})_rm\d+_" + _BORN_AND_TAKEN,
+    "WIKI": r"(?P<subject>\d+)_" + _BORN_AND_TAKEN,
 }
 FILE_NAMES = {kind: re.compile(f"(?:.*/)?{end}", re.IGNORECASE) for kind, end in _PATTERNS.items()}
-UNMISTAKABLE = ("FG-NET", "Morph II", "UTKFace")
-OF_CELEBRITIES = ("AgeDB", "CACD")  # Whose people go by their real names.
+UNMISTAKABLE = ("FG-NET", "Morph II", "UTKFace", "IMDB")
+BY_THE_YEAR = ("IMDB", "WIKI")  # Their names give only the year of the photograph.
 NAMES_SAMPLED = 2000
 
 
 def likeliest_kind(paths: Sequence[str]) -> str | None:
+    """The data set that most of these are named after."""
     sample = paths[:: len(paths) // NAMES_SAMPLED + 1]
     votes = Counter(kind for kind, name in FILE_NAMES.items() for x in sample if name.fullmatch(x))
-    return votes.most_common(1)[0][0] if votes else None
+    return next((kind for kind, count in votes.most_common(1) if 2 * count > len(sample)), None)
+
+
+def public_kinds(paths: Sequence[str]) -> list[str | None]:
+    """Each one's data set. A name that may be like one's by chance needs most others to be too."""
+    likeliest = likeliest_kind(paths)
+    kinds = dict.fromkeys([likeliest, *UNMISTAKABLE] if likeliest else UNMISTAKABLE)
+    return [next((x for x in kinds if FILE_NAMES[x].fullmatch(path)), None) for path in paths]
 
 
 def kind_of(paths: Sequence[str]) -> str | None:
@@ -34,16 +45,18 @@ def kind_of(paths: Sequence[str]) -> str | None:
 
 def age_in(path: str, kind: str | None) -> float | None:
     match = FILE_NAMES[kind].fullmatch(path) if kind else None
+    if match and kind in BY_THE_YEAR:  # Its makers take each photograph to be of mid-year.
+        return int(match["taken"]) - int(match["born"]) - (int(match["month"]) >= 7)
     return float(match["age"]) if match else None
 
 
 def people_named(paths: Sequence[str]) -> list[str]:
     """The person that each name gives beyond doubt, whatever a label file calls them."""
     found = [""] * len(paths)
-    for kind in ("FG-NET", "Morph II"):
+    for kind in ("FG-NET", "Morph II", "IMDB"):
         for row, path in enumerate(paths):
             if subject := subject_in(path, kind):
-                found[row] = f"{kind} {int(subject)}"
+                found[row] = f"{kind} {int(subject.lower().removeprefix('nm'))}"
     return found
 
 

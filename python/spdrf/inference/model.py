@@ -9,18 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
+from spdrf.base.store import check_rows
 from spdrf.data.face_store import load_faces
 from spdrf.data.faces import Face, Faces, write_faces
 from spdrf.data.identities import Seen
 from spdrf.data.images import Image
-from spdrf.data.sources import Reading
+from spdrf.data.photos import Reading
 from spdrf.inference import caffe_export
 from spdrf.inference.deploy import Deployed, deploy
+from spdrf.inference.python_layers import check_python_layers
 from spdrf.net import backend, nets
 from spdrf.net.backend import Hardware, Net, Parameters
-from spdrf.net.recipe import is_importable
 from spdrf.net.scoring import Scorer
-from spdrf.net.scoring_net import python_layers, score_blobs
+from spdrf.net.scoring_net import score_blobs
+from spdrf.run.run_folder import CODE
 from spdrf.run.stored_model import open_model
 from spdrf.stats import intervals
 from spdrf.stats.scores import Scores, Values
@@ -56,7 +58,9 @@ class Model:
     def __str__(self) -> str:
         what = "ages" if self.card.labels_are_ages else "labels"
         text = f"method {self.method.name}, fold {self.fold} of {self.path}, trained on {what} "
-        text += "{:g} to {:g} and unable to tell any beyond".format(*self.card.label_range)
+        text += "{:g} to {:g}".format(*self.card.label_range)
+        if self.method.head in ("FOREST", "DLDL"):
+            text += " and unable to tell any beyond"
         if not self.card.calibration:
             text += " (its intervals are not calibrated)"
         if self.framing and not self.framing.eyes:
@@ -91,7 +95,9 @@ class Model:
             faces: What the method `faces` returned.
         """
         with self._running(self.hardware):
-            return self._scorer(len(faces)).score(faces.file, faces.labels)
+            scores = self._scorer(len(faces)).score(faces.file, faces.labels)
+        check_rows(faces.file)
+        return scores
 
     def faces(
         self,
@@ -110,7 +116,9 @@ class Model:
             skip_bad: Leave out the lines and images that cannot be used.
         """
         reading = Reading.of(images, columns, skip_bad)
-        return load_faces(Path(data), self.face_size, self.framing, reading)
+        faces = load_faces(Path(data), self.face_size, self.framing, reading)
+        reading.refuse_unused(faces.options_used, data)
+        return faces
 
     def score_faces(self, faces: Sequence[Image]) -> Scores:
         """Predict faces that have no labels.
@@ -167,13 +175,8 @@ class Model:
 
     @contextmanager
     def _running(self, hardware: Hardware) -> Iterator[None]:
-        for layer in python_layers(self.net):
-            if not is_importable(module := layer.python_param.module):
-                raise SpdrfError(
-                    f"the model predicts through the Python layer '{layer.name}', and no code is "
-                    f"run from {self.path}. If you trust it, put the folder that has the module "
-                    f"{module} on PYTHONPATH"
-                )
+        copies = [self.path / self.method.name / CODE, self.path / "recipe"]
+        check_python_layers(self.net, self.path, copies)
         with backend.running(hardware):
             yield
 

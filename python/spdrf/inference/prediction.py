@@ -15,14 +15,17 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import log
 from spdrf.data import images
 from spdrf.data.cutting import in_parallel, or_problem
+from spdrf.data.detection import check_least_face
 from spdrf.data.folders import Folder
 from spdrf.data.framing import EYE_TARGETS, Cut, Framing
 from spdrf.data.images import Image
-from spdrf.data.sources import landmarks_beside, passed_over
+from spdrf.data.photos import landmarks_beside
+from spdrf.data.sources import passed_over
 from spdrf.inference.model import Model
 
 PHOTOS_AT_ONCE = 512
 NO_FACE = "no face found"
+SMALL = "the face is only {} pixels wide, so its age is unreliable"
 COLUMNS = [
     "path",
     "face",
@@ -60,7 +63,7 @@ class Prediction:
         top: Likewise.
         right: Likewise.
         bottom: Likewise.
-        note: Why there is no face, or else empty.
+        note: Why there is no face, or why its age is unreliable; or else empty.
         trained_from: The least age that the model trained on, and so can tell.
         trained_to: The greatest.
         image: What the net saw. `predict` leaves it out.
@@ -84,7 +87,12 @@ class Prediction:
 
 
 def predict(
-    model: Model | Path | str, photos: Photos, align: str = "auto", channels: str = "RGB"
+    model: Model | Path | str,
+    photos: Photos,
+    align: str = "auto",
+    channels: str = "RGB",
+    *,
+    min_face: int | None = None,
 ) -> list[Prediction]:
     """Estimate the age of each face in some images, as `spdrf predict` does.
 
@@ -95,6 +103,7 @@ def predict(
         align: "auto" cuts faces as in training, "detect" always searches for them, and "none"
             takes each image whole.
         channels: The order of an array's channels, "RGB" or "BGR".
+        min_face: The width of the smallest face to search for, in pixels.
 
     Returns:
         One entry for each face, and one for each image that gives none.
@@ -102,7 +111,10 @@ def predict(
     if channels not in ("RGB", "BGR"):
         raise SpdrfError(f"channels must be RGB or BGR, not '{channels}'")
     model = model if isinstance(model, Model) else Model(model)
-    return [replace(each, image=None) for each in predictions(model, photos, align, channels)]
+    return [
+        replace(each, image=None)
+        for each in predictions(model, photos, align, channels, min_face=min_face)
+    ]
 
 
 def predictions(
@@ -111,15 +123,19 @@ def predictions(
     align: str,
     channels: str = "RGB",
     on_remark: Callable[[str], object] = log.warning,
+    min_face: int | None = None,
 ) -> Iterator[Prediction]:
+    check_least_face(min_face)
     framing, given = _framing(model, align), _each_image(photos, on_remark)
-    results = in_parallel(or_problem(lambda photo: _cut(photo, framing, channels)), given)
+    if min_face and not framing.eyes:
+        raise SpdrfError("--min-face needs a search for faces; give --align detect")
+    results = in_parallel(or_problem(lambda photo: _cut(photo, framing, channels, min_face)), given)
     named = zip(_names(given), progress.tracked(results, len(given), "images"), strict=True)
     least, greatest = model.card.label_range
     blank = Prediction("", model.method.name, model.fold, trained_from=least, trained_to=greatest)
     while some := list(itertools.islice(named, PHOTOS_AT_ONCE)):
         cuts = [cut for _, result in some if isinstance(result, list) for cut in result]
-        answers = _answers(model, cuts, blank)
+        answers = _answers(model, framing, cuts, blank)
         for name, result in some:
             if isinstance(result, SpdrfError) or not result:
                 yield replace(blank, path=name, note=str(result or NO_FACE))
@@ -127,29 +143,35 @@ def predictions(
                 yield from (replace(next(answers), path=name, face=x) for x in range(len(result)))
 
 
-def _answers(model: Model, cuts: list[Cut], blank: Prediction) -> Iterator[Prediction]:
+def _answers(
+    model: Model, framing: Framing, cuts: list[Cut], blank: Prediction
+) -> Iterator[Prediction]:
     faces = [images.resize(cut.face, model.face_size) for cut in cuts]
     scores = model.score_faces(faces)
     numbers = (values.tolist() for values in (scores.age, *model.interval(scores)))
     for cut, face, age, low, high in zip(cuts, faces, *numbers, strict=True):
         left, top, right, bottom = map(round, cut.box.tolist())
+        note = SMALL.format(right - left) if framing.is_too_small(cut) else ""
         yield replace(
-            blank, age=age, low=low, high=high, image=face,
+            blank, age=age, low=low, high=high, image=face, note=note,
             left=left, top=top, right=right, bottom=bottom,
         )  # fmt: skip
 
 
-def _cut(photo: Any, framing: Framing, channels: str) -> list[Cut]:
+def _cut(photo: Any, framing: Framing, channels: str, min_face: int | None) -> list[Cut]:
+    eyes = None
     if isinstance(photo, np.ndarray):
-        return framing.cut(images.from_array(photo, channels))
-    if isinstance(photo, bytes | bytearray | memoryview):
-        return framing.cut(images.decode(bytes(photo)))
-    if not isinstance(photo, str):
-        return framing.cut(images.from_pillow(photo))
-    here = Folder(Path())
-    landmarks = framing.eyes and framing.align != "detect" and landmarks_beside(here, photo)
-    eyes = images.read_eyes(here.read(landmarks), landmarks) if landmarks else None
-    return framing.cut(images.decode(here.read(photo)), eyes)
+        image = images.from_array(photo, channels)
+    elif isinstance(photo, bytes | bytearray | memoryview):
+        image = images.decode(bytes(photo))
+    elif not isinstance(photo, str):
+        image = images.from_pillow(photo)
+    else:
+        here = Folder(Path())
+        landmarks = framing.eyes and framing.align != "detect" and landmarks_beside(here, photo)
+        eyes = images.read_eyes(here.read(landmarks), landmarks) if landmarks else None
+        image = images.decode(here.read(photo))
+    return framing.cut(image, eyes, min_face)
 
 
 def _names(given: list[Any]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from spdrf.base import hdf5
 from spdrf.base.files import cached
-from spdrf.base.store import KEY_BYTES, Store
+from spdrf.base.store import KEY_BYTES, Store, check_rows
 from spdrf.data.faces import Faces
 from spdrf.net import backend, nets, prototxt, scoring
 from spdrf.net.backend import Message, Net, proto
@@ -79,7 +79,9 @@ class FeatureStore:
                 file["label"] = faces.labels
                 self._store.link(file, "feature", places)
 
-        contents = hashlib.sha256(places.tobytes() + faces.labels.tobytes()).hexdigest()
+        contents = hashlib.sha256(
+            self._store.signature(places) + faces.labels.tobytes()
+        ).hexdigest()
         return cached("features", (str(self._store.folder), contents), write)
 
     def _keys(self, faces: Faces) -> list[bytes]:
@@ -99,6 +101,7 @@ class FeatureStore:
         weight[list(seeds)], seed[list(seeds)] = 1, list(seeds.values())
         with scoring.sample_file(weight=weight, seed=seed) as chosen:
             trunk = backend.make_net(nets.reading(self.net_for(view), faces.file, chosen))
+        check_rows(faces.file)  # The net has opened the store, and holds that file from now on.
         backend.share(trunk, self._model)
         for batch in range(math.ceil(len(seeds) / TRUNK_BATCH)):
             with backend.caffe_errors():

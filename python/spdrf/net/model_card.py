@@ -14,6 +14,7 @@ from spdrf.stats.intervals import Calibration
 from spdrf.stats.scores import Target
 
 FORMAT = 2
+FROZEN_LAYERS = "frozen layers"
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,47 @@ class ModelCard:
 
     @staticmethod
     def from_json(text: str | bytes, source: object) -> "ModelCard":
-        try:
-            x = json.loads(text)
-            if x["format"] > FORMAT:
-                raise SpdrfError(f"{source} was written by a newer spdrf")
-            return ModelCard(
-                methods.from_block(MethodParameter(**x["method"])),
-                x["fold"],
-                x["face_size"],
-                x["framing"] and Framing.of(x["framing"]),
-                Preprocessing(**{name: tuple(y) for name, y in x["preprocessing"].items()}),
-                tuple(View(**view) for view in x["views"]),
-                Target(**x["target"]),
-                x["calibration"] and Calibration(**x["calibration"]),
-                tuple(x["label_range"]),
-                x["labels_are_ages"],
-                x["seen"] and Seen.from_text(x["seen"]),
-                x.get("lacks_frozen_layers", False),
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise SpdrfError(f"the settings in {source} are damaged: {error!r}") from error
+        if not isinstance(card := read_card(text, source), ModelCard):
+            raise SpdrfError(f"{source} holds only frozen layers, and no model")
+        return card
+
+
+@dataclass(frozen=True)
+class TrunkCard:
+    """What a file of only frozen layers carries. They are those of the starting weights."""
+
+    preprocessing: Preprocessing
+    framing: Framing | None
+    seen: Seen | None
+
+    def to_json(self) -> str:
+        fields = asdict(self) | {"seen": self.seen and self.seen.to_text()}
+        return json.dumps({"format": FORMAT, "holds": FROZEN_LAYERS} | fields) + "\n"
+
+
+def read_card(text: str | bytes, source: object) -> ModelCard | TrunkCard:
+    try:
+        x = json.loads(text)
+        if x["format"] > FORMAT:
+            raise SpdrfError(f"{source} was written by a newer spdrf")
+        preprocessing = Preprocessing(**{name: tuple(y) for name, y in x["preprocessing"].items()})
+        framing = x["framing"] and Framing.of(x["framing"])
+        seen = x["seen"] and Seen.from_text(x["seen"])
+        if x.get("holds") == FROZEN_LAYERS:
+            return TrunkCard(preprocessing, framing, seen)
+        return ModelCard(
+            methods.from_block(MethodParameter(**x["method"])),
+            x["fold"],
+            x["face_size"],
+            framing,
+            preprocessing,
+            tuple(View(**view) for view in x["views"]),
+            Target(**x["target"]),
+            x["calibration"] and Calibration(**x["calibration"]),
+            tuple(x["label_range"]),
+            x["labels_are_ages"],
+            seen,
+            x.get("lacks_frozen_layers", False),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise SpdrfError(f"the settings in {source} are damaged: {error!r}") from error

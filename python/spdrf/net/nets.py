@@ -91,6 +91,18 @@ def is_frozen(layer: Message, blob_count: int) -> bool:
     return len(layer.param) >= blob_count and all(spec.lr_mult == 0 for spec in layer.param)
 
 
+def is_loss(layer: Message) -> bool:
+    return layer.type.endswith("Loss") or any(layer.loss_weight)
+
+
+def weighs_samples(net: Message) -> bool:
+    """Whether any loss of a net on faces depends on the sample weights."""
+    trained = in_phase(net, "TRAIN")
+    losses = [blob for layer in trained.layer if is_loss(layer) for blob in layer.bottom]
+    read = {*losses, *(x for layer in layers_behind(trained, losses, []) for x in layer.bottom)}
+    return not read.isdisjoint(layers_of(trained, FACE_DATA)[0].top[2:3])
+
+
 def label_of(net: Message) -> str:
     data = layers_of(net, FACE_DATA, FEATURE_DATA)[0]
     return str(data.top[len(data.feature_param.shape) or 1])
@@ -144,7 +156,7 @@ def layers_behind(net: Message, wanted: Iterable[str], given: Iterable[str]) -> 
 def for_testing(net: Message) -> Message:
     """The TEST net without its losses, for one that will share another's parameters."""
     result = without_fillers(in_phase(net, "TEST"))
-    kept = [x for x in result.layer if not (x.type.endswith("Loss") or any(x.loss_weight))]
+    kept = [x for x in result.layer if not is_loss(x)]
     result = with_layers(result, kept)
     for layer in layers_of(result, "BatchNorm"):
         layer.batch_norm_param.use_global_stats = True  # A batch mixes training and test faces.

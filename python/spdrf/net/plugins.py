@@ -1,6 +1,6 @@
 """Finds a method's rule and head: among ours, or as a file in its recipe's folder."""
 
-import copy
+import difflib
 import functools
 import importlib
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from spdrf.base.plugins import gather
 from spdrf.net import heads
 from spdrf.net.heads import Head
 from spdrf.rules import Method, Rule
+
+LIKE_A_SLIP = 0.9
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,12 @@ class Plugins[Kind: (Rule, Head)]:
                 f"{module.__file__} must set {attribute} to an instance of "
                 f"{self.package}.{self.kind.__name__}, as in {attribute} = Mine()"
             )
-        plugin = copy.copy(found)
-        plugin.settings = {
-            name: _like(default, method.setting.get(name, default))
-            for name, default in found.settings.items()
-        }
-        return plugin
-
-
-def _like(default: float, value: float) -> float:
-    """A prototxt has only real numbers, where a rule may need a count."""
-    return int(value) if isinstance(default, int) and value % 1 == 0 else value
+        asked = [name for name in vars(self.kind) if not name.startswith("_")] + ["settings"]
+        own_names = (x for x in vars(type(found)) if x not in asked and not x.startswith("_"))
+        for own in own_names:
+            if near := difflib.get_close_matches(own, asked, 1, LIKE_A_SLIP):
+                raise SpdrfError(f"{name} has '{own}', which nothing reads; is it '{near[0]}'?")
+        return found.with_settings(method.setting)
 
 
 RULES = Plugins(Rule, rules.__name__, "selection")  # type: ignore[type-abstract]

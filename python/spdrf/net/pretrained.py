@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from spdrf.base.errors import SpdrfError, refuse_if_any
+from spdrf.data.framing import Framing
+from spdrf.data.identities import Seen
 from spdrf.net import nets
 from spdrf.net.backend import Message, Net, Parameters
-from spdrf.net.model_card import ModelCard
 from spdrf.net.views import Preprocessing
 from spdrf.stats.scores import Target
 
@@ -19,14 +20,13 @@ class Pretrained:
     name: str
     parameters: Parameters
     preprocessing: Preprocessing | None = None  # Where their source says.
-    card: ModelCard | None = None  # Of a model of ours.
+    # These four are known for weights of ours.
+    framing: Framing | None = None
+    seen: Seen | None = None
+    target: Target = Target()  # noqa: RUF009  It is frozen.
+    origin: str = ""  # Their method and fold.
     revision: str | None = None  # The commit, for those from a hub.
     address: str = ""  # At which any process finds these same ones.
-
-    @property
-    def target(self) -> Target:
-        """The scale on which they learnt."""
-        return self.card.target if self.card else Target()
 
     def layers(self, names: list[str]) -> Parameters:
         return {name: self.parameters[name] for name in names}

@@ -38,6 +38,8 @@ class Recipe:
     net: Message
     solver: Message
     pace: Message
+    written: RecipeFields  # With any Backbone layer as it is.
+    changed: dict[str, str]  # Each name that --set gave, in full.
     texts: dict[str, str]  # Of its prototxts, by their names.
     methods: dict[str, Method]  # Its own and the built-in ones.
     modules: dict[str, dict[str, str]]  # Of the folder's rules and heads, by field and name.
@@ -50,7 +52,12 @@ class Recipe:
 
     @property
     def code(self) -> Code:
-        return functools.reduce(operator.or_, self.method_code.values(), self.net_code)
+        return self.code_of(self.method_code)
+
+    def code_of(self, methods: Iterable[str]) -> Code:
+        return functools.reduce(
+            operator.or_, map(self.method_code.__getitem__, methods), self.net_code
+        )
 
     def method(self, name: str) -> Method:
         if name not in self.methods:
@@ -130,19 +137,20 @@ def read_fields(folder: Path) -> tuple[RecipeFields, dict[str, Path]]:
     return RecipeFields(_as_written(files["net"]), solver, pace), files
 
 
-def _change(fields: RecipeFields, changes: Changes, has_plugins: bool) -> None:
-    changed = set()
+def _change(fields: RecipeFields, changes: Changes, has_plugins: bool) -> dict[str, str]:
+    changed: dict[str, str] = {}
     for name, value in changes:
         _spell_out_for_a_method(fields, name, has_plugins)
         field = fields.find(name)
-        if field.name in changed or field.name == "solver.net":
+        if field.name in changed.values() or field.name == "solver.net":
             raise SpdrfError(
                 f"--set names {field.name} twice"
-                if field.name in changed
+                if field.name in changed.values()
                 else "--set cannot change solver.net"
             )
         field.set(value)
-        changed.add(field.name)
+        changed[name] = field.name
+    return changed
 
 
 def _spell_out_for_a_method(fields: RecipeFields, name: str, has_plugins: bool) -> None:
@@ -163,7 +171,7 @@ def load_recipe(name_or_folder: Path | str, changes: Changes = ()) -> Recipe:
     fields, files = read_fields(folder)
     before = deepcopy(fields)
     modules = {each.field: each.modules_in(folder) for each in (RULES, HEADS)}
-    _change(fields, changes, any(modules.values()))
+    changed = _change(fields, changes, any(modules.values()))
     texts = {
         file.name: file.read_text(encoding="utf-8-sig")
         if getattr(fields, name) == getattr(before, name)
@@ -180,7 +188,7 @@ def load_recipe(name_or_folder: Path | str, changes: Changes = ()) -> Recipe:
     ):
         if problem:
             raise SpdrfError(f"{files[name]}{edited}: {problem}")
-    recipe = Recipe(folder, net, solver, pace, texts, {}, modules, net_code, {})
+    recipe = Recipe(folder, net, solver, pace, fields, changed, texts, {}, modules, net_code, {})
     several = pace.scoring_zoom or nets.face_settings(net, "TRAIN").mirror
     for name, method in methods.merged(method_blocks(pace), pace).items():
         if not several or pace.cached_views == 1:
@@ -227,6 +235,8 @@ def _code_of_layers(head: Head, method: Method, recipe: Recipe) -> Code:
     net = head.attach(deepcopy(recipe.net))
     if not (isinstance(net, proto.NetParameter) and nets.layers_of(net, nets.FACE_DATA)):
         raise SpdrfError("its head's attach must return the net")
+    if not any(map(nets.is_loss, net.layer)):
+        raise SpdrfError("its head has no loss; give one of its layers loss_weight=[1]")
     scoring = scoring_net(net, nets.features_of(recipe.net), head, method.median)
     code = Code.read(recipe.folder, nets.python_modules([*net.layer, *scoring.layer]))
     if problem := _python_problem(net, code) or _python_problem(scoring, code):

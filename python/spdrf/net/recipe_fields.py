@@ -77,7 +77,7 @@ class RecipeFields:
         owner = max((x for x in owners if name.startswith(f"{x}.")), key=len, default=None)
         if not owner:
             hint = _hint(name.partition(".")[0], list(owners))
-            raise SpdrfError(f"'{name}' starts with no layer's name, nor solver or pace{hint}")
+            raise SpdrfError(f"'{name}' starts with no layer or method, nor solver or pace{hint}")
         holders, steps = owners[owner], name.removeprefix(f"{owner}.").split(".")
         if field := _setting(name, holders, steps):
             return field

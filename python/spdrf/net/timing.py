@@ -85,7 +85,7 @@ def with_random_input(net: Message) -> Message:
 
 def _with_loss(net: Message) -> Message:
     """Give a deploy net something to descend."""
-    if not any(layer.type.endswith("Loss") or any(layer.loss_weight) for layer in net.layer):
+    if not any(map(nets.is_loss, net.layer)):
         output = net.layer[-1].top[0]
         net.layer.add(
             name="spdrf/loss", type="BNLL", bottom=[output], top=["spdrf/loss"], loss_weight=[1e-3]

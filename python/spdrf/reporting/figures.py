@@ -63,7 +63,7 @@ def training_loss(run: ReportedRun) -> Figure | None:
 
 
 def cs_curves(run: ReportedRun) -> Figure | None:
-    if not run.results.outcomes:
+    if all(each.figures.get("cs5") is None for each in run.results.methods.values()):
         return None
     figure, axes = charts.chart(f"Error level{run.unit}", "Cumulative score, %")
     for name, style in charts.styles(run.results.outcomes):

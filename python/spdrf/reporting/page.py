@@ -44,7 +44,9 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
     table.write_tables("table", rows, text, outputs)
     if groups:
         table.write_tables("groups", groups, groups_text, outputs)
-    by_prefix = {f"run{number}-" * (len(runs) > 1): run for number, run in enumerate(runs, 1)}
+    by_prefix = {
+        f"run{number}-" if len(runs) > 1 else "": run for number, run in enumerate(runs, 1)
+    }
     with matplotlib.rc_context(charts.STYLE):
         if faces:
             _save_faces(by_prefix, outputs)

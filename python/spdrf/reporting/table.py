@@ -77,7 +77,7 @@ def as_text(rows: Sequence[Json], settings: Settings, brief: bool = False) -> Te
     swept = several and all(any(f"{name}=" in row["run"] for name in settings) for row in rows)
     differing = {name: plain(name) for name in settings}
     first = differing if swept else {"Run": plain("run")} if several else {}
-    marks = (" (best)" * row["best_by_validation"] for row in rows)
+    marks = (" (best)" if row["best_by_validation"] else "" for row in rows)
     figures = {
         "Method": plain("method"),
         "Folds": list(map(_folds, rows)),
@@ -127,6 +127,7 @@ def alike(run: ReportedRun, but: Sequence[str]) -> str:
         "changes",
         "weights_revision",
         "frozen_layers",
+        "frozen_card",
         *but,
         *(["data", "splits"] if run.results.is_synthetic else []),
     }
@@ -196,4 +197,5 @@ def _latex(text: str) -> str:
         return rf"\{LATEX_WORDS[match[0]]}{{}}" if match[0] in LATEX_WORDS else "\\" + match[0]
 
     # After a row's end, LaTeX would read a leading [ or * as an argument.
-    return "{}" * text.startswith(("[", "*")) + re.sub(r"[\\~^<>|&%$#_{}]", escape, text)
+    guard = "{}" if text.startswith(("[", "*")) else ""
+    return guard + re.sub(r"[\\~^<>|&%$#_{}]", escape, text)

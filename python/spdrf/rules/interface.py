@@ -1,12 +1,13 @@
 """What the driver asks of a rule, and what it shows to one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from spdrf.base.plugins import Plugin
 from spdrf.rules.method import Method, Stage
 from spdrf.stats.scores import Scores, Values
 from spdrf.stats.selection import Selection, pace_shares
@@ -52,7 +53,7 @@ class Evidence:
         return self.scores_after(self.number - 1)
 
 
-class Rule(ABC):
+class Rule(Plugin, ABC):
     """Gives a method its stages, and selects the samples of each.
 
     A rule keeps nothing from one pace to the next, since a resumed run has a new one.
@@ -63,7 +64,6 @@ class Rule(ABC):
             reads. A method that sets another is refused.
     """
 
-    settings: Mapping[str, float] = {}
     reads: Sequence[str] = ()
 
     def stages(self, method: Method) -> Sequence[Stage]:

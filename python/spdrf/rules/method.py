@@ -1,6 +1,6 @@
 """A method as plain data: its block of methods.prototxt or pace.prototxt, and its stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Kind = Literal["pretraining", "anew", "pace", "last pace", "round"]
@@ -30,11 +30,12 @@ class Stage:
 
 @dataclass(frozen=True)
 class Method:
-    """Every field of a `method` block, which pace.proto explains, and two that follow from them.
+    """Every field of a `method` block, which pace.proto explains, and three that follow from them.
 
     Attributes:
         stages: Those that its rule gives.
         code: A digest of the Python files that it takes from its recipe's folder, if any.
+        model: A digest of the nets and the target that its head makes, once a run has planned it.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Method:
     setting: dict[str, float]
     stages: tuple[Stage, ...] = ()
     code: str = ""
+    model: str = field(default="", compare=False)
 
     @property
     def numbered(self) -> dict[int, Stage]:

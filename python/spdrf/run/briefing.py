@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from spdrf.base.files import cache_folder
 from spdrf.data import names
-from spdrf.data.faces import NO_FACE, REMARK, SKIPPED, Faces
-from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN
+from spdrf.data.faces import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Faces
+from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN, count_copies, narrow_ages
 from spdrf.net import nets
 from spdrf.net.backend import precision_of, proto
 from spdrf.net.scoring_net import python_layers
@@ -28,9 +30,11 @@ def describe_faces(faces: Faces, source: object) -> str:
 
 
 def remarks_on(faces: Faces) -> list[str]:
-    said = faces.noted(REMARK)
+    said = faces.noted(REMARK) + narrow_ages(faces)
     for kind, words in (
         (NO_FACE, "no face found in {}, which are kept whole"),
+        (SEVERAL_FACES, "{} photographs have several faces, of which the largest is taken"),
+        (SMALL_FACE, "{} faces are too small to tell an age well"),
         (SKIPPED, "{} lines or images skipped"),
     ):
         if noted := faces.noted(kind):
@@ -56,8 +60,17 @@ def describe_data(plan: Plan) -> str:
         said.append(f"{whose} people are unknown, so one person can be in both training and test")
     if options.data and faces.framing:
         said.append(f"faces {HOW_CUT[faces.framing.align]}")
-    if copies := len(faces) - 1 - int(plan.data.sides.copies.max()):
+    if copies := count_copies(faces):
         said.append(f"{copies} are copies of others, and are never on both sides of a split")
+    if plan.seen_before.any():
+        said.append(
+            f"{plan.seen_before.sum()} are of people whom the starting weights have seen, so they "
+            "neither validate nor calibrate"
+        )
+    if plan.data.sides.validation.any():
+        fold = plan.fold(plan.folds[0])
+        if shared := np.isin(fold.people[fold.validation], fold.people[fold.training]).sum():
+            said.append(f"{shared} validation faces show a person who is in training")
     if plan.validation_share:
         said.append(f"{plan.validation_share:.0%} of the training people only validate")
     if options.label_noise:
@@ -87,20 +100,19 @@ def _some(layers: list[str]) -> str:
 
 def describe_net(plan: Plan) -> str:
     network, start = plan.network, plan.start
-    card = start and start.card
     changes = "".join(f", {name}={value}" for name, value in plan.options.changes)
     lines = [f"Recipe: {plan.recipe.folder}{changes}"]
     if start:
         source = start.name
-        if card:
-            source += f" (method {card.method.name}, fold {card.fold})"
+        if start.origin:
+            source += f" ({start.origin})"
         elif start.revision:
             source += f" (revision {start.revision[:10]})"
         lines.append(f"Loaded from {source}: {_some(network.loaded)}")
         lines.append(f"New layers: {_some(network.new)}")
         if start.preprocessing:
             lines.append("The input's mean and scale are those of these weights")
-        theirs, ours = card and card.framing, plan.data.faces.framing
+        theirs, ours = start.framing, plan.data.faces.framing
         if theirs and theirs.eyes and ours and theirs.eyes != ours.eyes:
             lines.append(
                 "These faces were cut otherwise than theirs; photographs would be cut alike"
@@ -118,7 +130,7 @@ def describe_net(plan: Plan) -> str:
             f"The frozen layers run at every step: each cached view would take "
             f"{network.view_gb:.1f} GB, too much for cache_limit_gb in pace.prototxt"
         )
-    if files := plan.recipe.code.files:
+    if files := plan.code.files:
         lines.append(f"Code from the recipe: {' '.join(files)}")
     for layer in {x.name: x for y in plan.methods.values() for x in python_layers(y.scoring_net)}:
         lines.append(

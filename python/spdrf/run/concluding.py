@@ -12,7 +12,6 @@ from spdrf.run.outcomes import CONTROLS, Outcome
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.plan import Plan
 from spdrf.run.results import (
-    PREDICTION_COLUMNS,
     SYNTHETIC,
     Data,
     MethodResults,
@@ -27,7 +26,7 @@ LOSS_COLUMNS = ["method", "fold", "pace", "part", "step", "loss"]
 
 def conclude(plan: Plan) -> Results:
     run, results = plan.folder, _gather(plan)
-    write_csv(run.path / "predictions.csv", PREDICTION_COLUMNS, results.prediction_rows())
+    write_csv(run.path / "predictions.csv", *results.predictions())
     losses = (row for x in results.methods.values() for row in _losses(run, x.method, x.folds))
     write_csv(run.path / "losses.csv", LOSS_COLUMNS, losses)
     write_csv(run.path / "splits.csv", ["fold", "side", "path", "subject"], _splits(plan))
@@ -41,7 +40,8 @@ def describe(results: Results, by: Sequence[str] = ()) -> str:
     for method, figures in ((name, each.figures) for name, each in results.methods.items()):
         pieces = []
         if figures["n"]:
-            pieces.append("MAE {mae:.3f}  CS(5) {cs5:.1f}%  on {n} test images".format(**figures))
+            within = "" if figures["cs5"] is None else f"  CS(5) {figures['cs5']:.1f}%"
+            pieces.append(f"MAE {figures['mae']:.3f}{within}  on {figures['n']} test images")
         if "validation_mae" in figures:
             pieces.append(f"validation MAE {figures['validation_mae']:.3f}")
         if pieces and (some := results.folds_run(method)):
@@ -70,7 +70,7 @@ def _gather(plan: Plan) -> Results:
     methods, rows = {}, []
     for name, folds in finished.items():
         method, outcome = defined[name], outcomes[name]
-        figures = outcome.figures(plan.data.sides.people, outcomes, plan.groups)
+        figures = outcome.figures(plan.data.sides.people, outcomes, plan.groups, plan.counts_years)
         final = [run.outcome(method, fold).row() for fold in folds]
         figures["calibrated"] = all("calibration" in row for row in final)
         if plan.validates:
@@ -93,7 +93,14 @@ def _gather(plan: Plan) -> Results:
     return Results(
         methods,
         Data.of(options.data or SYNTHETIC, faces, people, seen),
-        Trained(options.test_data, options.recipe, weights, revision, plan.network.constant),
+        Trained(
+            options.test_data,
+            options.validation_data,
+            options.recipe,
+            weights,
+            revision,
+            plan.network.constant,
+        ),
         recorded("device") or options.hardware.device,
         recorded("precision"),
         run.settings(),
@@ -106,7 +113,11 @@ def _seen_in_training(plan: Plan, folds: set[int], people: str) -> Json | None:
     for fold in map(plan.fold, folds):
         seen += int(np.isin(fold.people[fold.test], fold.people[fold.training]).sum())
         tested += int(fold.test.sum())
-    return {"images": seen, "of": tested} if seen or people == "known" else None
+    return (
+        {"images": seen, "of": tested}
+        if seen or (people == "known" and plan.start_is_checked)
+        else None
+    )
 
 
 def _losses(run: RunFolder, method: Method, folds: list[int]) -> Iterator[list[object]]:

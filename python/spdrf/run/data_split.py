@@ -1,13 +1,14 @@
 """A run's faces, and the side that each is on."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data import names, synthetic
+from spdrf.data.ages import look_like_ages
 from spdrf.data.face_store import framing_of, joined, load_faces
 from spdrf.data.faces import Faces
 from spdrf.data.framing import Framing
@@ -15,9 +16,10 @@ from spdrf.data.intake import DEFAULT_SIDE
 from spdrf.data.people import person_keys
 from spdrf.run.options import Options
 from spdrf.stats import splits
-from spdrf.stats.splits import TEST, TRAIN, VALIDATION, Sides
+from spdrf.stats.splits import TEST, TRAIN, VALIDATION, Mask, Sides
 
 UNUSED = "unused"
+FEWEST_TO_ASK = 20  # With fewer labels, folds disagree on what they are by chance.
 
 
 @dataclass(frozen=True)
@@ -30,44 +32,32 @@ class DataSplit:
     @staticmethod
     def load(options: Options, side: int | None, like: Framing | None) -> "DataSplit":
         """Photographs are cut `like` those of the starting weights, if those say."""
-        reading = options.reading
-        if options.data is None:
-            faces = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
-        else:
-            faces = load_faces(Path(options.data), side, like, reading)
-        marks = faces.splits
-        protocol = "given" if options.test_data else _protocol(options, any(marks))
-        if options.test_data:
-            test = load_faces(Path(options.test_data), faces.side, framing_of(faces), reading)
-            if faces.labels_are_ages and not test.labels_are_ages:
-                raise SpdrfError(
-                    f"the labels of {options.test_data} run from {test.labels.min():g} to "
-                    f"{test.labels.max():g}, unlike the training ages. If neither are ages, give "
-                    "--columns label=NAME"
-                )
-            faces = joined(faces, test)
-            marks = _with_test_set(marks, test.splits, options)
-
-        subjects, copies = person_keys(faces.subjects), faces.copies
-        if any(named := names.people_named(faces.paths)):
-            linked = splits.linked_groups(subjects, named)
-            subjects = [
-                str(x) if a or b else "" for x, a, b in zip(linked, subjects, named, strict=True)
-            ]
-        people = splits.linked_groups(subjects, copies.tolist())
-        validation = unused = np.zeros(len(faces), bool)
+        first, others = _sets(options, side, like)
+        faces = joined([first, *others.values()]) if others else first
+        marks = _marks(first, others, options)
+        subjects, copies = _people([first, *others.values()], options), faces.copies
+        protocol = "given" if options.test_data else _protocol(options, any(first.splits))
+        validation, unused = (np.array(marks) == x for x in (VALIDATION, UNUSED))
         if protocol == "given":
             held_out = splits.given_rows(marks)
-            validation, unused = (np.array(marks) == x for x in (VALIDATION, UNUSED))
         else:
-            grouped = subjects, copies.tolist()
+            validation[: len(first)] = False
+            grouped = subjects[: len(first)], copies[: len(first)].tolist()
             held_out = splits.held_out_rows(protocol, options.folds, *grouped, options.seed)
+        people = splits.linked_groups(subjects, copies.tolist())
         sides = Sides(held_out, people, copies, validation, unused)
+        if not faces.kind_is_stated:
+            faces = replace(faces, labels_are_ages=_are_ages(faces, sides))
         return DataSplit(faces, protocol, sides, faces.file.stat().st_mtime_ns)
 
     @property
     def fold_count(self) -> int:
         return len(self.sides.held_out)
+
+    def tested_in(self, folds: range | list[int]) -> Mask:
+        tested = np.zeros(len(self.faces), bool)
+        tested[np.concatenate([self.sides.held_out[number] for number in folds])] = True
+        return tested
 
     def refuse_if_changed(self) -> None:
         if self.faces.file.stat().st_mtime_ns != self.written:
@@ -80,6 +70,59 @@ class DataSplit:
         return hashlib.sha256(b"|".join(column.tobytes() for column in columns)).hexdigest()
 
 
+def _sets(
+    options: Options, side: int | None, like: Framing | None
+) -> tuple[Faces, dict[str, Faces]]:
+    """Those of --data, and those of --validation-data and --test-data by their sides."""
+    if options.data is None:
+        first = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
+    else:
+        first = load_faces(Path(options.data), side, like, options.reading)
+    others = {}
+    for name, source in options.other_data.items():
+        others[name] = own = load_faces(
+            Path(source), first.side, framing_of(first), options.reading
+        )
+        if first.labels_are_ages and not own.labels_are_ages:
+            raise SpdrfError(
+                f"the labels of {source} run from {own.labels.min():g} to {own.labels.max():g}, "
+                "unlike the training ages. If neither are ages, give --columns label=NAME"
+            )
+    used = (name for own in (first, *others.values()) for name in own.options_used)
+    options.reading.refuse_unused(set(used), options.data or "the synthetic faces")
+    return first, others
+
+
+def _marks(first: Faces, others: dict[str, Faces], options: Options) -> list[str]:
+    """Where the files mark their rows, a row marked test never trains, nor the reverse."""
+    marks = list(first.splits)
+    if TEST in others:
+        marks = [{VALIDATION: VALIDATION, TEST: UNUSED}.get(mark, TRAIN) for mark in marks]
+    for side, own in others.items():
+        is_marked = side in own.splits
+        if not is_marked and {TRAIN, TEST} & set(own.splits):
+            raise SpdrfError(
+                f"{options.other_data[side]} marks rows for training or testing, and none for "
+                f"{side}; to use them all for that, give --columns split="
+            )
+        marks += (side if mark == side or not is_marked else UNUSED for mark in own.splits)
+    return marks
+
+
+def _people(sets: list[Faces], options: Options) -> list[str]:
+    """Each face's person, by what its label file or else its name calls them."""
+    subjects = [
+        f"{place}/{person}" if person and options.other_people and place else person
+        for place, own in enumerate(sets)
+        for person in person_keys(own.subjects)
+    ]
+    named = names.people_named([path for own in sets for path in own.paths])
+    if not any(named):
+        return subjects
+    linked = splits.linked_groups(subjects, named)
+    return [str(x) if a or b else "" for x, a, b in zip(linked, subjects, named, strict=True)]
+
+
 def _protocol(options: Options, has_split: bool) -> str:
     if has_split and options.folds and not options.protocol:
         raise SpdrfError(
@@ -89,13 +132,13 @@ def _protocol(options: Options, has_split: bool) -> str:
     return options.protocol or ("given" if has_split else "subject")
 
 
-def _with_test_set(own: list[str], of_test: list[str], options: Options) -> list[str]:
-    """Where the files mark their rows, a row marked test never trains, nor the reverse."""
-    if TEST not in of_test and TRAIN in of_test:
+def _are_ages(faces: Faces, sides: Sides) -> bool:
+    """This decides whether faces are mirrored, so no fold's test labels may have a say."""
+    others = (np.setdiff1d(np.flatnonzero(~sides.unused), test, True) for test in sides.held_out)
+    answers = {look_like_ages(faces.labels[rows]) for rows in others if len(rows)}
+    if len(answers) > 1 and len(faces) >= FEWEST_TO_ASK:
         raise SpdrfError(
-            f"{options.test_data} marks rows for training and none for testing; to test on them "
-            "all the same, give --columns split="
+            "the labels look like ages in some folds, and not in others; say which they are with "
+            "--columns age=NAME or --columns label=NAME"
         )
-    training = [{VALIDATION: VALIDATION, TEST: UNUSED}.get(mark, TRAIN) for mark in own]
-    marks_tests = TEST in of_test
-    return training + [TEST if mark == TEST or not marks_tests else UNUSED for mark in of_test]
+    return answers.pop() if len(answers) == 1 else faces.labels_are_ages

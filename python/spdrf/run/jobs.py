@@ -36,6 +36,7 @@ class Bench:
         plan, run = self.plan, self.plan.folder
         network = plan.methods[schedule.method.name].network
         with (
+            run.joined(plan.settings, [schedule.method]),
             run.writing_fold(schedule.method.name, schedule.fold.number),
             backend.running(
                 plan.options.hardware, run.path / "caffe.log", run.settings()["shards"]

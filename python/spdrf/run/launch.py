@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from spdrf.base.code import Code
 from spdrf.base.files import is_intact, require_space, write_text, write_with_checksum
 from spdrf.base.progress import Progress
 from spdrf.data.face_store import framing_of
@@ -89,9 +90,13 @@ def _write_definitions(plan: Plan) -> None:
     write_text(folder.path / "framing.json", framing_of(plan.data.faces).to_json())
     for name, text in recipe.texts.items():
         write_text(folder.path / "recipe" / name, text)
-    recipe.code.write(folder.path / "recipe")
+    # The other methods' files are there so that the recipe loads. They never replace what ran.
+    copy, files = folder.path / "recipe", recipe.code.files
+    absent = {name: source for name, source in files.items() if not (copy / name).exists()}
+    (plan.code | Code(copy, absent)).write(copy)
     for name, planned in plan.methods.items():
         folder.write_method_files(name, planned.scoring_net, recipe.method_code[name])
+    migration.add_scoring_nets(folder)
 
 
 def _keep_frozen_layers(plan: Plan, others: list[Path]) -> None:
@@ -103,5 +108,6 @@ def _keep_frozen_layers(plan: Plan, others: list[Path]) -> None:
                     return os.link(theirs, path)
         with backend.running(plan.options.hardware), plan.recipe.code.importable():
             plan.trainer(plan.network).save(path, plan.network.constant)
+        backend.add_note(path, plan.trunk_card.to_json())
 
     write_with_checksum(plan.folder.path / CONSTANT_LAYERS, write)

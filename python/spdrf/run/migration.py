@@ -19,7 +19,7 @@ from spdrf.base.files import Json, log, read_csv, replacing, write_text
 from spdrf.data import names
 from spdrf.data.ages import look_like_ages
 from spdrf.data.face_store import load_faces
-from spdrf.data.identities import Identities, Seen, keys_of_names, keys_of_people, keys_of_rows
+from spdrf.data.identities import Identities, Seen, keys_of_rows
 from spdrf.net import methods, nets
 from spdrf.net.backend import Message
 from spdrf.net.plugins import HEADS, RULES
@@ -72,6 +72,15 @@ def upgrade_in_place(run: RunFolder) -> None:
             _upgrade(run)
 
 
+def add_scoring_nets(run: RunFolder) -> None:
+    """For each method that has none yet, unless a file that it is made from is damaged."""
+    for folder in (file.parent for file in list(run.path.glob(f"*/{BLOCK}"))):
+        if not (folder / SCORING_NET).exists():
+            with suppress(SpdrfError):
+                net = scoring_net_of(run.block(folder.name), run.net())
+                write_text(folder / SCORING_NET, str(net))
+
+
 def scoring_net_of(method: Method, net: Message) -> Message:
     """For a model that does not store it. Its head can only be one of the package's."""
     if method.head not in HEADS.ours:
@@ -90,9 +99,7 @@ def seen_by(run: RunFolder, fold: int, pace: PaceFolder) -> Seen:
     trained = [row for row in listed if row["path"] not in withheld]
     if not trained:
         return Seen(rows) | _seen_in_its_data(run, pace)
-    kind = names.likeliest_kind([row["path"] for row in listed])
-    people = keys_of_people(kind, [row["subject"] for row in trained])
-    return Seen(np.concatenate([rows, people, keys_of_names(kind, [x["path"] for x in trained])]))
+    return Seen(rows) | Seen.named([x["path"] for x in trained], [x["subject"] for x in trained])
 
 
 def _seen_in_its_data(run: RunFolder, pace: PaceFolder) -> Seen | None:
@@ -117,11 +124,10 @@ def _upgrade(run: RunFolder) -> None:
         return
     if stored == 1:
         _upgrade_format_1(run)
-    for name in (file.parent.name for file in list(run.path.glob(f"*/{BLOCK}"))):
+    for file in list(run.path.glob(f"*/{BLOCK}")):
         with suppress(DamagedError):  # Using that method says so, and its command repairs it.
-            method = _with_stages(run.block(name))
-            run.write_method(method)
-            write_text(run.path / name / SCORING_NET, str(scoring_net_of(method, run.net())))
+            run.write_method(_with_stages(run.block(file.parent.name)))
+    add_scoring_nets(run)
     upgraded = {name: x for name, x in settings.items() if name not in ("parts", "old_rules")}
     upgraded["format"] = FORMAT
     if stored < 3:
@@ -131,7 +137,7 @@ def _upgrade(run: RunFolder) -> None:
         results = run.read_json("results.json")
         results = _with_figures(run, results) if stored == 1 else results
         people = "known" if results.get("seen_in_training") else "unknown"
-        later = dict.fromkeys(["test_data", "weights_revision"]) | {
+        later = dict.fromkeys(["test_data", "validation_data", "weights_revision"]) | {
             "precision": "",
             "people": people,
         }

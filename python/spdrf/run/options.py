@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from spdrf.base.errors import SpdrfError
-from spdrf.data.sources import Reading
+from spdrf.data.photos import Reading
 from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes
-from spdrf.stats.splits import check_protocol
+from spdrf.stats.splits import TEST, VALIDATION, check_protocol
 
 DEMO, DEFAULT_RECIPE = "demo", "clip_frozen"
 
@@ -20,6 +20,7 @@ class Options:
     methods: tuple[str, ...] | None = None  # None: the recipe's.
     weights: str | None = None
     test_data: str | None = None
+    validation_data: str | None = None
     protocol: str | None = None  # None: the data's own split, or else by subject.
     folds: int | None = None
     seed: int = 0
@@ -28,7 +29,7 @@ class Options:
     hardware: Hardware = Hardware()  # noqa: RUF009  It is frozen.
     reading: Reading = Reading()  # noqa: RUF009
     changes: Changes = ()
-    by: tuple[str, ...] = ()
+    other_people: bool = False
     fold: int | None = None  # The only one to run.
     scores_only: bool = False  # Stop before each method's last pace, which trains its model.
 
@@ -47,4 +48,12 @@ class Options:
             raise SpdrfError(
                 "--test-data needs --data, and takes the place of --protocol and --folds"
             )
+        if self.validation_data and (self.validation or not self.data):
+            raise SpdrfError("--validation-data needs --data, and takes the place of --validation")
         check_protocol(self.protocol or "subject", self.folds)
+
+    @property
+    def other_data(self) -> dict[str, str]:
+        """The sources besides `data`, by their sides."""
+        sources = {VALIDATION: self.validation_data, TEST: self.test_data}
+        return {side: source for side, source in sources.items() if source}

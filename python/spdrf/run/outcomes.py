@@ -62,17 +62,21 @@ class Outcome:
         return np.where(np.isnan(self.low), np.nan, 100.0 * inside)
 
     def figures(
-        self, people: NDArray[np.int64], others: Mapping[str, "Outcome"], groups: Groups
+        self,
+        people: NDArray[np.int64],
+        others: Mapping[str, "Outcome"],
+        groups: Groups,
+        in_years: bool = True,
     ) -> Json:
         """`people`, and each column of `groups`, has an entry for each face of the data set."""
-        figures: Json = metrics.summarise(self.label, self.prediction)
+        figures: Json = metrics.summarise(self.label, self.prediction, in_years)
         if not len(self.row):
             return figures
         errors, person = self.errors, people[self.row]
         by_group = metrics.means_by_group(errors, self.label, metrics.age_group_edges(self.label))
         figures |= {
             "mae_interval": metrics.bootstrap(errors, person),
-            "cs5_interval": metrics.bootstrap(100.0 * (errors <= 5), person),
+            "cs5_interval": metrics.bootstrap(100.0 * (errors <= 5), person) if in_years else None,
             "fair": metrics.fair(by_group),
         }
         if not np.isnan(self.low).any():

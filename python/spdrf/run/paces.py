@@ -9,6 +9,7 @@ import numpy as np
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.progress import Progress
+from spdrf.base.store import check_rows
 from spdrf.net import backend, solving
 from spdrf.net.trainer import SolverRun, Trainer
 from spdrf.run.pace_folder import PaceFolder
@@ -36,7 +37,7 @@ class PaceLoop:
             trainer.network.views_of(self.method),
             self.target,
         )
-        self.selector = Selector(plan.recipe, schedule, self.head.has_distribution)
+        self.selector = Selector(plan.recipe, schedule, plan.methods[self.method.name])
         self.recorder = Recorder(plan, schedule, trainer, self.scorer)
         self._model_in_memory: Path | None = None
 
@@ -76,10 +77,15 @@ class PaceLoop:
             self.method.rate_share * rate_share,
             self.fold.seed_of(1 + pace.number),
         )
-        self.trainer.train(run, self.progress.advance)
+        self.trainer.train(run, self._advance)
+
+    def _advance(self, steps: int) -> None:
+        check_rows(self.trainer.source())  # Before any snapshot of what was read from there.
+        self.progress.advance(steps)
 
     def _score(self, pace: Pace, selection: Selection) -> Scores:
         scores = self.scorer.score(self.trainer.source(), self.fold.labels)
+        check_rows(self.trainer.source())
         spread = [scores.variance, scores.log_likelihood] if self.head.has_distribution else []
         if not all(np.isfinite(values).all() for values in (scores.age, *spread)):
             raise solving.diverged("in its last steps")
@@ -94,6 +100,11 @@ class PaceLoop:
         for number, (part, folder) in enumerate(zip(pace.parts, pace.part_folders, strict=True)):
             if not folder.finished:
                 rest = replace(selection, weight=selection.weight * ~part[training])
+                if not rest.selected.any():
+                    raise SpdrfError(
+                        f"there are too few faces to cross-fit: of {training.sum()}, pace "
+                        f"{pace.number} keeps none outside one part. Use more, or another method"
+                    )
                 folder.write_sample_weights(self.fold, self.target, rest, None)
                 self._train(pace, folder, rest, self.fold.seed_of(0, pace.number, number))
                 folder.finish(self._score(pace, rest), {})

@@ -1,25 +1,30 @@
 """All that is settled before a run trains. A worker gets this, and nothing else."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
+from spdrf.base.code import Code
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
+from spdrf.data.ages import are_years_apart
 from spdrf.data.groups import Groups
-from spdrf.data.identities import Identities, Seen
+from spdrf.data.identities import Identities
 from spdrf.net.backend import Message
+from spdrf.net.model_card import TrunkCard
 from spdrf.net.network import Network
 from spdrf.net.pretrained import Pretrained
 from spdrf.net.recipe import Recipe, digests
 from spdrf.net.trainer import Trainer
+from spdrf.net.views import Preprocessing
 from spdrf.rules import Method
 from spdrf.run.data_split import DataSplit
 from spdrf.run.options import Options
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.schedule import Schedule, schedule_of
 from spdrf.stats.selection import pace_shares
-from spdrf.stats.splits import Fold
+from spdrf.stats.splits import Fold, Mask
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Plan:
     methods: dict[str, PlannedMethod]  # Each after the one whose pre-training it borrows.
     validation_share: float
     folds: Sequence[int]
+    seen_before: Mask  # The people whom the starting weights have seen.
+    start_is_checked: bool  # Whether it could be told of every test person.
     folder: RunFolder
 
     @cached_property
@@ -60,22 +67,40 @@ class Plan:
             "seed": options.seed,
             "label_noise": float(options.label_noise),
             "validation": self.validation_share or None,
+            "seen_before": int(self.seen_before.sum()) or None,
         }
 
-    @property
+    @cached_property
     def facts(self) -> Json:
         """What a run records besides."""
         return {
             "weights_revision": self.start and self.start.revision,
             "frozen_layers": self.network.constant,
+            "frozen_card": hashlib.sha256(self.trunk_card.to_json().encode()).hexdigest(),
             "views": list(map(asdict, self.network.views)),
             "labels_are_ages": self.data.faces.labels_are_ages,
             "changes": dict(self.options.changes),
         }
 
     @property
+    def trunk_card(self) -> TrunkCard:
+        start, preprocessing = self.start, Preprocessing.of(self.network.net)
+        return TrunkCard(
+            preprocessing, start.framing if start else None, start.seen if start else None
+        )
+
+    @property
+    def code(self) -> Code:
+        """What it runs of its recipe's Python files."""
+        return self.recipe.code_of(self.methods)
+
+    @property
     def definitions(self) -> list[Method]:
         return [planned.method for planned in self.methods.values()]
+
+    @property
+    def counts_years(self) -> bool:
+        return are_years_apart(self.data.faces.labels, self.data.faces.labels_are_ages)
 
     @property
     def validates(self) -> bool:
@@ -84,10 +109,19 @@ class Plan:
     def fold(self, number: int) -> Fold:
         labels, options = self.data.faces.labels, self.options
         fold = self.data.sides.fold(
-            number, labels, options.seed, options.label_noise, self.validation_share
+            number,
+            labels,
+            options.seed,
+            options.label_noise,
+            self.validation_share,
+            self.seen_before,
         )
         if self.validates and not fold.validation.any():
-            raise SpdrfError("validation needs two people to train on; use --validation 0")
+            raise SpdrfError(
+                f"{self.start.name} has trained on everyone who could validate"
+                if self.start and self.seen_before.any()
+                else "validation needs two people to train on; use --validation 0"
+            )
         return fold
 
     def schedule(self, method: str, fold: int) -> Schedule:
@@ -108,8 +142,3 @@ class Plan:
     @cached_property
     def identities(self) -> Identities:
         return Identities(self.data.faces)
-
-    @property
-    def seen_before(self) -> Seen | None:
-        """What the starting weights trained on, where they say."""
-        return self.start.card.seen if self.start and self.start.card else None

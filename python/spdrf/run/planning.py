@@ -1,5 +1,6 @@
 """From a command's options to a Plan. It refuses what it can, and writes nothing in the run."""
 
+import hashlib
 import itertools
 import tempfile
 from collections.abc import Sequence
@@ -12,14 +13,15 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.data.faces import Face, Faces, is_faces_file, read_faces, write_faces
 from spdrf.data.groups import groups_of
-from spdrf.data.identities import describe_known
 from spdrf.data.intake import DEFAULT_SIDE
 from spdrf.net import backend
-from spdrf.net.heads import forest
+from spdrf.net.heads import Head, Target, forest
 from spdrf.net.network import Network
 from spdrf.net.pretrained import Pretrained
+from spdrf.net.prototxt import digest
 from spdrf.net.recipe import Recipe, load_recipe
 from spdrf.net.scoring_net import scoring_net
+from spdrf.net.views import Preprocessing
 from spdrf.rules import Method
 from spdrf.run import migration
 from spdrf.run.data_split import DataSplit
@@ -27,6 +29,9 @@ from spdrf.run.inputs import Inputs
 from spdrf.run.options import Options
 from spdrf.run.plan import Plan, PlannedMethod
 from spdrf.run.run_folder import RunFolder, refusal
+from spdrf.run.unseen import seen_before
+
+SOME_LABELS = np.arange(1.0, 71)  # To try a head's target on.
 
 
 def resolve(options: Options, out: Path | None, inputs: Inputs) -> Plan:
@@ -36,7 +41,6 @@ def resolve(options: Options, out: Path | None, inputs: Inputs) -> Plan:
     recipe = load_recipe(options.recipe, options.changes)
     with backend.running(options.hardware), recipe.code.importable():
         plan = _plan(options, recipe, inputs)
-    _refuse_weights_that_saw_the_test(plan)
     if not out:
         out = _default_folder(plan)
     elif conflict := _conflict(out, plan):
@@ -48,18 +52,36 @@ def _plan(options: Options, recipe: Recipe, inputs: Inputs) -> Plan:
     methods = _with_their_pretraining(options.methods or recipe.default_methods, recipe)
     source = options.weights or recipe.default_weights
     start = inputs.weights(source, recipe.default_weights) if source else None
+    own = Preprocessing.of(recipe.net)
+    if start and not (start.preprocessing or own.mean or own.scale):
+        raise SpdrfError(
+            f"{start.name} does not say how its input was scaled, and neither does the recipe; "
+            "give the data layer its mean_value and scale, which are 0 and 1 for raw pixels"
+        )
     if options.data and not (is_faces_file(Path(options.data)) or inputs.has_data):
         _check_on_a_blank_face(options, recipe, start)
-    framing = start.card.framing if start and start.card else None
     # A model of drawn faces has no framing to hand on.
-    data = inputs.split(options, recipe.face_size, framing if framing and framing.eyes else None)
-    sources = [Path(source) for source in (options.data, options.test_data) if source]
-    groups = groups_of(data.faces, sources, options.reading, options.by)
+    like = start.framing if start and start.framing and start.framing.eyes else None
+    data = inputs.split(options, recipe.face_size, like)
+    tested = data.tested_in(range(data.fold_count))
+    source = options.test_data or options.data or "the synthetic data"
+    groups = groups_of(data.faces, options.reading.by, tested, source)
     share = _validation_share(options, recipe, data, methods)
     network, planned = _networks(options, recipe, data.faces, start, methods)
     folds = _folds(options, data, network)
+    seen = seen_before(options, data, folds, methods, start)
     return Plan(
-        options, recipe, data, groups, start, network, planned, share, folds, RunFolder(Path())
+        options,
+        recipe,
+        data,
+        groups,
+        start,
+        network,
+        planned,
+        share,
+        folds,
+        *seen,
+        RunFolder(Path()),
     )
 
 
@@ -100,10 +122,28 @@ def _networks(
         head = recipe.head(method)
         if (key := repr((method.head, head.settings))) not in networks:
             networks[key] = Network.of(recipe, head, faces, start, options.hardware)
-        network = networks[key]
-        scoring = scoring_net(network.net, network.features, head, method.median)
-        planned[method.name] = PlannedMethod(method, network, scoring)
+        planned[method.name] = _planned(method, head, networks[key])
     return own, planned
+
+
+def _planned(method: Method, head: Head, network: Network) -> PlannedMethod:
+    """It refuses a setting that the head would pass over."""
+    scoring = scoring_net(network.net, network.features, head, method.median)
+    if method.median and scoring == scoring_net(network.net, network.features, head, False):
+        raise SpdrfError(f"method {method.name}: head {method.head} has no median; remove `median`")
+    target = head.target(SOME_LABELS, method.square_root)
+    if type(target) is not Target:
+        raise SpdrfError(
+            f"the target of head {method.head} must be a plain Target, which is stored"
+        )
+    if method.square_root and not target.root:
+        raise SpdrfError(
+            f"method {method.name}: the target of head {method.head} takes no root; remove "
+            "`square_root`"
+        )
+    made = f"{digest(network.net)} {digest(scoring)} {target.origin:.6g} {target.unit:.6g}"
+    model = hashlib.sha256(made.encode()).hexdigest()
+    return PlannedMethod(replace(method, model=model), network, scoring)
 
 
 def _folds(options: Options, data: DataSplit, network: Network) -> Sequence[int]:
@@ -116,21 +156,6 @@ def _folds(options: Options, data: DataSplit, network: Network) -> Sequence[int]
             f"there is no fold {options.fold}: they are numbered 0 to {data.fold_count - 1}"
         )
     return [int(options.fold)]
-
-
-def _refuse_weights_that_saw_the_test(plan: Plan) -> None:
-    if not (plan.start and plan.seen_before):
-        return
-    faces = plan.data.faces
-    tested = np.zeros(len(faces), bool)
-    tested[np.concatenate([plan.data.sides.held_out[number] for number in plan.folds])] = True
-    photos, people = (known & tested for known in plan.identities.known_to(plan.seen_before))
-    if found := describe_known(faces, photos, people):
-        raise SpdrfError(
-            f"{plan.start.name} has trained on {found}, so the test would "
-            "flatter it. Test on others, or use --protocol none. If other people merely have "
-            "the same names, rename them in the label file"
-        )
 
 
 def _default_folder(plan: Plan) -> Path:

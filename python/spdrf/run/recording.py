@@ -3,10 +3,12 @@
 import math
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from spdrf.base.files import Json, replacing
+from spdrf.data.identities import Seen
 from spdrf.net import backend
 from spdrf.net.scoring import Scorer
 from spdrf.net.trainer import Trainer
@@ -61,7 +63,7 @@ class Recorder:
             "epsilon": selection.epsilon,
             "log_epsilon": selection.log_epsilon if math.isfinite(selection.log_epsilon) else None,
             "capped": int(selection.capped.sum()),
-            **summarise(fold.labels[fold.test], scores.age[fold.test]),
+            **summarise(fold.labels[fold.test], scores.age[fold.test], self.plan.counts_years),
             "device": self.plan.options.hardware.device,
             "precision": backend.precision_of(self.trainer.network.net),
         }
@@ -86,18 +88,23 @@ class Recorder:
         trust = 1 - find_wrong_labels(labels, predictions).chance if rounds else 1.0
         return intervals.calibrate(labels, predictions, trust * np.ones(len(labels)))
 
+    @cached_property
+    def _seen(self) -> Seen:
+        """A method that stops on validation has chosen by those people too."""
+        fold, start = self.schedule.fold, self.plan.start
+        chosen_by = fold.validation & self.schedule.method.stop_on_validation
+        return self.plan.identities.of(fold.training | chosen_by) | (start.seen if start else None)
+
     def _save_model(self, pace: Pace, row: Json) -> None:
         plan, fold, network = self.plan, self.schedule.fold, self.trainer.network
         left_out, is_kept = plan.stored_once(network), self.schedule.keeps(pace)
         pace.folder.remove_model()  # An earlier version may have left one under the other name.
         with replacing(pace.folder.model_file(whole=not left_out)) as scratch:
             self.trainer.save(scratch, [name for name in network.sizes if name not in left_out])
-            if is_kept:
-                method, preprocessing = self.schedule.method, Preprocessing.of(network.net)
-                card = plan.folder.card(method, fold.number, pace.folder, row, preprocessing)
-                seen = plan.identities.of(fold.training) | plan.seen_before
-                card = replace(card, seen=seen, lacks_frozen_layers=bool(left_out))
-                backend.add_note(scratch, card.to_json())
+            method, preprocessing = self.schedule.method, Preprocessing.of(network.net)
+            card = plan.folder.card(method, fold.number, pace.folder, row, preprocessing)
+            card = replace(card, seen=self._seen, lacks_frozen_layers=bool(left_out))
+            backend.add_note(scratch, card.to_json())
         if is_kept and fold.test.any():
             frozen = [plan.folder.path / CONSTANT_LAYERS] if left_out else []
             models = [*frozen, pace.folder.model]

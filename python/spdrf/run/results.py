@@ -21,6 +21,7 @@ from spdrf.stats.splits import linked_groups
 
 NUMBERS = ["label", "prediction", "std", "log_likelihood", "low", "high"]
 PREDICTION_COLUMNS = ["path", "subject", "fold", "method", *NUMBERS]
+BOX_COLUMNS = ["left", "top", "right", "bottom"]
 SYNTHETIC = "synthetic"
 
 
@@ -45,13 +46,15 @@ class MethodResults:
     outcome: Outcome
     tested: list[tuple[str, str]]  # The path and the person of each of the outcome's faces.
     curves: Curves | None = None  # None in an evaluation.
+    boxes: list[tuple[float, ...]] = field(default_factory=list)
 
     @staticmethod
     def of(
         method: Method, figures: Json, outcome: Outcome, faces: Faces, curves: Curves | None = None
     ) -> "MethodResults":
         tested = [(faces.paths[row], faces.subjects[row]) for row in outcome.row]
-        return MethodResults(method, figures, outcome, tested, curves)
+        boxes = [faces.boxes[row] for row in outcome.row]
+        return MethodResults(method, figures, outcome, tested, curves, boxes)
 
     @property
     def folds(self) -> list[int]:
@@ -80,6 +83,7 @@ class Data:
 @dataclass(frozen=True)
 class Trained:
     test_data: str | None
+    validation_data: str | None
     recipe: str
     weights: str | None
     weights_revision: str | None
@@ -135,11 +139,19 @@ class Results:
     def is_synthetic(self) -> bool:
         return self.data.data == SYNTHETIC
 
-    def prediction_rows(self) -> Iterator[list[object]]:
-        for name, each in self.methods.items():
-            numbers = (getattr(each.outcome, column) for column in NUMBERS)
-            for face, fold, *values in zip(each.tested, each.outcome.fold, *numbers, strict=True):
-                yield [*face, fold, name, *values]
+    def predictions(self) -> tuple[list[str], Iterator[list[object]]]:
+        """The columns and the rows of predictions.csv."""
+        has_boxes = any(any(each.boxes) for each in self.methods.values())
+        no_box = [""] * len(BOX_COLUMNS) if has_boxes else []
+
+        def rows() -> Iterator[list[object]]:
+            for name, each in self.methods.items():
+                numbers = (getattr(each.outcome, column) for column in NUMBERS)
+                columns = each.tested, each.boxes, each.outcome.fold, *numbers
+                for face, box, fold, *values in zip(*columns, strict=True):
+                    yield [*face, fold, name, *values, *(box or no_box)]
+
+        return PREDICTION_COLUMNS + (BOX_COLUMNS if has_boxes else []), rows()
 
     def folds_run(self, method: str) -> str:
         """Empty if the method has run every fold."""
@@ -159,5 +171,10 @@ class Results:
         if people != "known" and not self.is_synthetic:
             lines.append(
                 f"People are {people}, so a test image may show a person who is in training"
+            )
+        elif not seen and not self.is_synthetic:
+            lines.append(
+                "These people cannot be matched with those that the model or its starting weights "
+                "trained on, so a test image may show one of them"
             )
         return lines if self.outcomes else []

@@ -54,7 +54,9 @@ class RunFolder:
 
     def has_frozen_layers_of(self, settings: Json) -> bool:
         own = self.read_json("settings.json")
-        return all(own.get(name) == settings[name] for name in ("weights", "frozen_layers"))
+        return all(
+            own.get(name) == settings[name] for name in ("weights", "frozen_layers", "frozen_card")
+        )
 
     def scoring_net(self, method: str) -> Message:
         file = self.path / method / SCORING_NET
@@ -143,11 +145,15 @@ class RunFolder:
         with suppress(SpdrfError, KeyError, TypeError):
             stored = self.read_json(f"{name}/{STAGES}")
             if stages := tuple(Stage(**stage) for stage in stored["stages"]):
-                return replace(method, stages=stages, code=stored["code"])
+                return replace(method, stages=stages, code=stored["code"], model=stored["model"])
         raise DamagedError(self.path / name / STAGES)
 
     def write_method(self, method: Method) -> None:
-        stages = {"stages": list(map(asdict, method.stages)), "code": method.code}
+        stages = {
+            "stages": list(map(asdict, method.stages)),
+            "code": method.code,
+            "model": method.model,
+        }
         self.write_json(f"{method.name}/{STAGES}", stages)
         write_text(
             self.path / method.name / BLOCK, str(MethodParameter(**methods.to_block(method)))
@@ -232,6 +238,14 @@ class RunFolder:
             yield
 
     @contextmanager
+    def joined(self, settings: Json, wanted: Sequence[Method]) -> Iterator[None]:
+        """Hold a claim that was made before. A sweep has too many runs to hold them all."""
+        with locked(self.path / ".lock", fcntl.LOCK_SH):
+            if changed := self.changes(settings, wanted):
+                raise SpdrfError(f"another command has given {self.path} {'; '.join(changed)}")
+            yield
+
+    @contextmanager
     def writing_summaries(self) -> Iterator[None]:
         with locked(self.path / ".summaries.lock"):
             yield
@@ -257,15 +271,27 @@ class RunFolder:
         changes = {
             _change(name, stored, value): "*"
             for name, value in settings.items()
-            if stored.get(name) != value
+            # Before format 4, a run did not record its Python layers.
+            if stored.get(name, value if name == "code" else None) != value
         }
         for method in [] if changes else wanted:
-            with suppress(DamagedError):  # Then it is written anew.
-                if (own := self._method(method.name)).code != method.code:
-                    changes[f"other code for method {method.name}"] = method.name
-                elif own != method:
-                    changes[f"another method {method.name}"] = method.name
+            if change := self._change_of(method):
+                changes[change] = method.name
         return changes
+
+    def _change_of(self, method: Method) -> str | None:
+        copy = Code.whole(self.path / method.name / CODE)
+        try:
+            own = self._method(method.name)
+        except DamagedError:  # It is written anew, so only the copy of its code can still tell.
+            own = replace(method, code=copy.digest if copy.files else method.code)
+        if own.code != method.code:
+            return f"other code for method {method.name} (its own is in {copy.folder})"
+        if own != method:
+            return f"another method {method.name}"
+        if own.model not in ("", method.model):
+            return f"another head for method {method.name}"
+        return None
 
 
 def refusal(path: Path, conflict: str) -> SpdrfError:
@@ -280,6 +306,7 @@ def _change(name: str, stored: Json, wanted: object) -> str:
         "weights": "other weights" + (f" (hf:REPO@{revision})" if revision else ""),
         "net": "another net, engine or precision",
         "code": "other code for its Python layers",
+        "seen_before": "other faces left out as seen by its starting weights",
         "solver": "another solver",
         "pace": "another pace.prototxt",
     }

@@ -106,7 +106,9 @@ def schedule_of(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> S
 
 
 def _calibration(pretraining: Pace, fold: Fold, share: float) -> Pace | None:
-    unseen = splits.some_people(fold.people, fold.training, share, fold.seed_of(CALIBRATION))
+    unseen = splits.some_people(
+        fold.people, fold.training, share, fold.seed_of(CALIBRATION), fold.seen_before
+    )
     if fold.validation.sum() >= intervals.FEWEST_FACES or unseen.sum() < intervals.FEWEST_FACES:
         return None
     folder = PaceFolder(pretraining.folder.path.with_name("calibration"))

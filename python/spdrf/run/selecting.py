@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
+from spdrf.net import nets
 from spdrf.net.recipe import Recipe
+from spdrf.net.scoring_net import score_blobs
 from spdrf.rules import Evidence
+from spdrf.run.plan import PlannedMethod
 from spdrf.run.schedule import RULE, Pace, Schedule
 from spdrf.stats.scores import Scores
 from spdrf.stats.selection import Selection, balanced, capped_by, log_epsilon_for_share
@@ -29,7 +32,7 @@ class _OnlyAges(Scores):
 class Selector:
     recipe: Recipe
     schedule: Schedule
-    has_distribution: bool
+    planned: PlannedMethod
 
     def select(self, pace: Pace) -> Selection:
         method, fold = self.schedule.method, self.schedule.fold
@@ -43,8 +46,15 @@ class Selector:
             selection = replace(selection, repeats=chosen.repeats)
         elif pace.stage.kind != "pretraining":
             selection = self._ask(pace, selection)
-        if not selection.selected.any():
-            raise SpdrfError(f"{method.selection} selects no sample in pace {pace.number}")
+        weight = selection.weight.astype(np.float32)
+        if not weight.any():
+            why = ", since its weights are too small for a float" if selection.weight.any() else ""
+            raise SpdrfError(f"{method.selection} selects no sample in pace {pace.number}{why}")
+        if np.ptp(weight[weight > 0]) and not nets.weighs_samples(self.planned.network.net):
+            raise SpdrfError(
+                f"{method.selection} gives soft weights, but the loss of head {method.head} does "
+                "not read the sample weights; multiply it by them"
+            )
         return balanced(selection, labels, method.balance) if method.balance else selection
 
     def _ask(self, pace: Pace, cap: Selection) -> Selection:
@@ -63,9 +73,9 @@ class Selector:
             functools.cache(functools.partial(self._scores_after, pace)),
         )
         rule = self.recipe.rule(method)
-        before = repr(vars(rule))
+        before = repr([vars(rule), vars(type(rule))])
         answer = rule.select(evidence)
-        if repr(vars(rule)) != before:
+        if repr([vars(rule), vars(type(rule))]) != before:
             raise SpdrfError(
                 f"{method.selection} changes itself as it selects, but each pace has a new rule, "
                 "so that a run can be resumed. Use the evidence's `previous` and `scores_after`"
@@ -77,7 +87,8 @@ class Selector:
             raise SpdrfError(f"pace {pace.number} has no scores of a pace {number} to select by")
         every = vars(self.schedule.folders[number].scores())
         own = {name: values[self.schedule.fold.training] for name, values in every.items()}
-        return Scores(**own) if self.has_distribution else _OnlyAges(**own)
+        has_distribution = "log_likelihood" in score_blobs(self.planned.scoring_net)
+        return Scores(**own) if has_distribution else _OnlyAges(**own)
 
     def _cap(self, scores: Scores) -> Selection:
         """Every sample but the capped."""
@@ -97,6 +108,8 @@ class Selector:
 
 
 def _checked(answer: Any, count: int, who: str) -> Selection:
+    if answer is None:
+        raise SpdrfError(f"{who} returned None; end its select with `return` and the weights")
     selection = (
         answer if isinstance(answer, Selection) else Selection(answer, np.zeros(count, bool))
     )

@@ -4,9 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
+from spdrf.data.identities import Seen
 from spdrf.net import backend, hub, nets
-from spdrf.net.model_card import ModelCard
+from spdrf.net.model_card import ModelCard, TrunkCard, read_card
 from spdrf.net.pretrained import Pretrained
+from spdrf.run.run_folder import CONSTANT_LAYERS, RunFolder
 from spdrf.run.stored_model import model_at, open_model
 
 _last_read: dict[str, Pretrained] = {}  # By its digest.
@@ -19,24 +21,46 @@ def read_starting_weights(source: str, recipes_own: str | None = None) -> Pretra
     path = Path(source)
     if stored := open_model(path) if path.is_dir() else model_at(path):
         parameters, card = stored.read_whole()
-        return Pretrained(source, parameters, card.preprocessing, card, address=stored.address)
-    file, address = backend.read_caffemodel(path), str(path.absolute())
-    if file.note:
-        card = ModelCard.from_json(file.note, path)
-        if card.lacks_frozen_layers:
+        return _with_card(Pretrained(source, parameters, address=stored.address), card)
+    file = backend.read_caffemodel(path)
+    bare = Pretrained(source, file.parameters, address=str(path.absolute()))
+    if own := read_card(file.note, path) if file.note else _card_of_older_frozen_layers(path):
+        if isinstance(own, ModelCard) and own.lacks_frozen_layers:
             raise SpdrfError(
                 f"{source} lacks its frozen layers, which stayed in its run. Give the run, or a "
                 "whole model from `spdrf export RUN --caffe FOLDER`"
             )
-        return Pretrained(source, file.parameters, card.preprocessing, card, address=address)
-    is_ours = nets.ROUTING in file.types or any("spdrf/" in name for name in file.parameters)
-    if is_ours and recipes_own and recipes_own.startswith(hub.PREFIX):
+        return _with_card(bare, own)
+    if nets.ROUTING not in file.types and not any("spdrf/" in name for name in file.parameters):
+        return bare
+    if recipes_own and recipes_own.startswith(hub.PREFIX):
         raise SpdrfError(
             f"{source} does not record the mean and scale of its input. Give its run. Or, in a "
             "copy of the recipe, name the file as `weights` in pace.prototxt, and give the "
             "mean_value and scale that it was trained with"
         )
-    return Pretrained(source, file.parameters, address=address)
+    return replace(bare, seen=Seen.unrecorded())
+
+
+def _with_card(bare: Pretrained, card: ModelCard | TrunkCard) -> Pretrained:
+    seen = card.seen
+    if seen and not seen.registers:  # An older record, which may lack some people.
+        seen |= Seen.unrecorded()
+    known = replace(bare, preprocessing=card.preprocessing, framing=card.framing, seen=seen)
+    if isinstance(card, TrunkCard):
+        return known
+    origin = f"method {card.method.name}, fold {card.fold}"
+    return replace(known, seen=seen or Seen.unrecorded(), target=card.target, origin=origin)
+
+
+def _card_of_older_frozen_layers(path: Path) -> TrunkCard | None:
+    """Their run says what they are. Whatever its models saw, they may have seen before."""
+    run = RunFolder(path.resolve().parent)
+    if path.resolve().name != CONSTANT_LAYERS or not run.exists:
+        return None
+    model = open_model(run.path)
+    seen = None if run.settings().get("weights_revision") else model.seen() or Seen.unrecorded()
+    return TrunkCard(model.card.preprocessing, model.card.framing, seen)
 
 
 def read_again(described: Pretrained, digest: str) -> Pretrained:

@@ -1,6 +1,7 @@
 """How far predictions are from labels, and how sure we can be of that."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,13 @@ MOST_BLOCKS = 4096
 MOST_AGE_GROUPS = 12
 
 
-def summarise(labels: Values, predictions: Values) -> dict[str, float]:
-    """The mean absolute error, and CS(5): the percentage of errors of at most 5."""
+def summarise(labels: Values, predictions: Values, in_years: bool = True) -> dict[str, Any]:
+    """The mean absolute error and, for years, CS(5): the percentage of errors of at most 5."""
     if not len(labels):
         return {"n": 0}
     errors = np.abs(predictions.astype(np.float64) - labels)
-    return {"mae": float(errors.mean()), "cs5": cumulative_score(errors, 5), "n": len(errors)}
+    within_five = cumulative_score(errors, 5) if in_years else None
+    return {"mae": float(errors.mean()), "cs5": within_five, "n": len(errors)}
 
 
 def cumulative_score(errors: Values, level: float) -> float:

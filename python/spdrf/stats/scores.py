@@ -10,6 +10,7 @@ Values = NDArray[np.floating]
 
 # Keeps the root's slope finite at the least label. For ages this is about a year.
 ROOT_MARGIN_STDS = 1 / 15
+FAR_FROM_ZERO = 100  # In the labels' standard deviations.
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,16 @@ class Target:
         return Target(float(labels.min()) - ROOT_MARGIN_STDS * spread, spread, root=True)
 
     @staticmethod
+    def plain(labels: Values) -> "Target":
+        """The label itself, or its distance from the median if all are far from 0.
+
+        Args:
+            labels: Those of the training samples.
+        """
+        middle = float(np.median(labels))
+        return Target(middle) if abs(middle) > FAR_FROM_ZERO * labels.std() > 0 else Target()
+
+    @staticmethod
     def standardised(labels: Values) -> "Target":
         """Deviations from the median label.
 
@@ -95,6 +106,8 @@ class Target:
         Args:
             targets: Any targets.
         """
+        if abs(self.origin) > FAR_FROM_ZERO * self.unit:  # A float's 7 digits would lose them.
+            targets = targets.astype(np.float64)
         return (np.maximum(targets, 0) ** 2 if self.root else targets) * self.unit + self.origin
 
     def stretch(self, targets: Values) -> Values:

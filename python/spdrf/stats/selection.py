@@ -79,7 +79,7 @@ def take_best(
 
     Args:
         merit: One number for each sample.
-        share: The share of them to take. At least one is taken.
+        share: The share of them to take. At least one is taken, unless all are capped.
         capped: Those that are never taken.
         staying: Those that rank first, whatever their merit.
         soft_share: The weights of this last-ranked share of the taken fall towards 0.
@@ -89,6 +89,8 @@ def take_best(
     count = min(max(round(share * len(scores)), 1), int((~capped).sum()))
     best = np.lexsort((-scores, capped if staying is None else ~staying, capped))[:count]
     weight = np.zeros(len(scores), np.float32)
+    if not count:
+        return Selection(weight, capped)
     weight[best] = np.minimum(np.arange(count, 0, -1) / (round(soft_share * count) + 1), 1)
     return Selection(weight, capped, float(-scores[best[-1]]))
 

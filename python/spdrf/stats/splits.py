@@ -28,6 +28,7 @@ class Fold:
     corrupted: Mask
     people: NDArray[np.int64]  # As linked_groups numbers them.
     seed: int
+    seen_before: Mask  # The people whom the starting weights have seen.
 
     def seed_of(self, *purpose: int) -> int:
         """The same for every method, so that they differ only by what they select."""
@@ -51,6 +52,7 @@ class Sides:
         seed: int,
         label_noise: float,
         validation_share: float,
+        seen_before: Mask,
     ) -> Fold:
         """No copy of a test face trains or validates, and no copy of a validation face trains."""
         test = np.zeros(len(labels), bool)
@@ -62,20 +64,23 @@ class Sides:
             raise SpdrfError("no photograph is left to train on: each is, or copies, a test one")
         fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
         noisy = with_label_noise(labels, others, label_noise, fold_seed)
-        validation = given | some_people(
-            self.people, others & ~given, validation_share, fold_seed + 1
-        )
-        training = others & ~validation
+        rest = others & ~given
+        drawn = some_people(self.people, rest, validation_share, fold_seed + 1, seen_before)
+        validation, corrupted = (given & ~seen_before) | drawn, noisy != labels
         return Fold(
-            number, training, validation, test, noisy, noisy != labels, self.people, fold_seed
-        )
+            number, rest & ~drawn, validation, test, noisy, corrupted, self.people, fold_seed,
+            seen_before,
+        )  # fmt: skip
 
 
-def some_people(people: NDArray[np.int64], among: Mask, share: float, seed: int) -> Mask:
-    """The faces of `share` of the people: at least one if `share` is not 0, but never all."""
+def some_people(people: NDArray[np.int64], among: Mask, share: float, seed: int, but: Mask) -> Mask:
+    """The faces of `share` of the people: at least one if `share` is not 0, but never all.
+
+    Those of `but` are passed over, which may leave fewer.
+    """
     present = np.random.default_rng(seed).permutation(np.unique(people[among]))
     count = min(max(round(share * len(present)), int(share > 0)), len(present) - 1)
-    return among & np.isin(people, present[:count])
+    return among & np.isin(people, present[~np.isin(present, people[but])][:count])
 
 
 def parts_by_person(people: NDArray[np.int64], among: Mask, parts: int, seed: int) -> list[Mask]:
@@ -169,6 +174,9 @@ def with_label_noise(
     rows = np.flatnonzero(training)
     corrupted = random.choice(rows, round(share * len(rows)), replace=False)
     noisy = labels.copy()
-    noisy[corrupted] = random.uniform(labels[rows].min(), labels[rows].max(), len(corrupted))
+    drawn = random.uniform(labels[rows].min(), labels[rows].max(), len(corrupted))
     # Fractions among whole years would give the corrupted ones away.
-    return noisy.round() if np.array_equal(labels, labels.round()) else noisy
+    noisy[corrupted] = (
+        drawn.round() if np.array_equal(labels[rows], labels[rows].round()) else drawn
+    )
+    return noisy

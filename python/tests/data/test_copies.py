@@ -58,3 +58,10 @@ def test_blanks_are_not_copies_and_many_equal_images_are_one_group():
     noise = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
     blanks = [np.full_like(noise, value) for value in (0, 90, 255)]
     assert list(groups_of([*blanks, *[noise] * 50])) == [0, 1, 2] + [3] * 50
+
+
+def test_a_small_set_of_many_copies_is_grouped_as_a_large_one_is(data):
+    photos = [
+        cv2.imread(str(file)) for file in sorted((data / "fgnet/images").iterdir())[::14][:70]
+    ]
+    assert len(set(assert_grouped(photos, 1))) == 70

@@ -12,19 +12,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spdrf import SpdrfError, prepare
-from spdrf.data import sources
+from spdrf.data import listed as listed_module
 from spdrf.data.ages import look_like_ages
 from spdrf.data.columns import parse_columns
 from spdrf.data.label_files import read_labels
 from spdrf.data.people import person_key
-from spdrf.data.sources import Reading, find_photos
+from spdrf.data.photos import Reading
+from spdrf.data.sources import find_photos
 
 
 def read(heading, *rows, columns=None):
     text = "\n".join([heading, *(f"{number}.jpg,{row}" for number, row in enumerate(rows))])
-    entries, problems = read_labels(text.encode(), "labels.csv", parse_columns(columns))
-    assert not problems
-    return entries
+    found = read_labels(text.encode(), "labels.csv", parse_columns(columns))
+    assert not found.problems
+    return found.entries
 
 
 def source_of(path, images=None, columns=None):
@@ -110,7 +111,7 @@ def test_splits_that_are_not_plain():
         read("path,age,split,fold", "9,train,0")
     assert not read("path,age,set", "9,wiki", columns="split=")[0].split
     assert list(
-        read_labels(b"path,age,set\na.jpg,1,train\nb.jpg,1,trian\nc.jpg,1,", "x.csv")[1]
+        read_labels(b"path,age,set\na.jpg,1,train\nb.jpg,1,trian\nc.jpg,1,", "x.csv").problems
     ) == [3, 4]
 
 
@@ -146,7 +147,7 @@ def test_wild_ages_are_bad_lines():
     assert [problem.split()[1:3] for problem in source.problems] == [
         ["17:", "999"], ["18:", "2014"], ["19:", "-1"], ["20:", "-31"]
     ]  # fmt: skip
-    assert len(source.photos) == 16 and source.labels_are_ages
+    assert len(source.photos) == 16 and prepare("list.txt", "x.h5", skip_bad=True).labels_are_ages
     assert len(source_of("list.txt", columns="label=2").photos) == 20
 
 
@@ -265,7 +266,7 @@ def test_long_tables_are_refused_before_they_are_read(monkeypatch):
     Path("long.txt").write_text("".join(f"gone/{row}.jpg 30\n" for row in range(300_000)))
     with pytest.raises(SpdrfError, match=r"none of the first \d+ images"):
         source_of("long.txt")
-    monkeypatch.setattr(sources, "MOST_TABLE_MB", 1)
+    monkeypatch.setattr(listed_module, "MOST_TABLE_MB", 1)
     with pytest.raises(SpdrfError, match="over the limit of 1 MB"):
         source_of("long.txt")
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from spdrf import SpdrfError
 from spdrf.data.label_files import read_labels
-from spdrf.data.sources import Reading, find_photos
+from spdrf.data.photos import Reading
+from spdrf.data.sources import find_photos
 
 NAMED = {
     "FG-NET": {"images/001A02.JPG": (2, "001"), "images/001A43a.JPG": (43, "001")},
@@ -27,6 +28,14 @@ NAMED = {
     "CACD": {"54_First_Last_0006.jpg": (54, "First_Last"), "30_50_Zoë_0001.jpg": (30, "50_Zoë")},
     "AFAD": {"23/111/5-0.jpg": (23, "5"), "AFAD-Full/40/112/638660-1.jpg": (40, "638660")},
     "All-Age-Faces": {"00042A07.jpg": (7, ""), "aligned/00042A07.jpg": (7, "")},
+    "IMDB": {
+        "01/nm0000001_rm123_1970-2-3_2000.jpg": (30, "nm0000001"),
+        "02/nm0000002_rm4_1924-9-16_1991.jpg": (66, "nm0000002"),
+    },
+    "WIKI": {
+        "17/10000217_1981-05-05_2009.jpg": (28, "10000217"),
+        "48/48_1925-04-04_1964.jpg": (39, "48"),
+    },
 }
 
 
@@ -37,8 +46,8 @@ def found(path, images=None, columns=None):
 
 
 def read(text, name="labels.csv"):
-    entries, problems = read_labels(text.encode(), name)
-    return [(entry.path, entry.label, entry.subject) for entry in entries], problems
+    found = read_labels(text.encode(), name)
+    return [(entry.path, entry.label, entry.subject) for entry in found.entries], found.problems
 
 
 @pytest.mark.parametrize("kind", NAMED)

@@ -1,6 +1,7 @@
 """Rules, heads and Python layers from a recipe's folder. The manual's examples are those tested."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -185,11 +186,15 @@ def test_an_edit_never_gives_the_old_results(spdrf, recipe, faces):
     write(helper, "LEAST = 50\n")
     assert "other code for method own" in spdrf(*command, "--out", "runs/recipe", fails=True)
     assert "runs/recipe-2" in spdrf(*command)
+    Path("runs/recipe/own/stages.json").rename("kept")
+    assert "other code for method own" in spdrf(*command, "--out", "runs/recipe", fails=True)
+    Path("kept").rename("runs/recipe/own/stages.json")
     spdrf(*command, "--method", "banded", "--out", "runs/recipe")
     for run, least in (("runs/recipe", 10), ("runs/recipe-2", 50)):
         weight, training = RunFolder(Path(run)).pace("own", 0, 1).columns("weight", "training")
         assert np.array_equal(weight > 0, training & (faces.labels > least))
-        assert str(least) in Path(run, "own/code/rules/shared/ages.py").read_text()
+        for copy in ("own/code", "recipe"):
+            assert str(least) in Path(run, copy, "rules/shared/ages.py").read_text()
 
 
 def test_our_own_rule_works_as_a_recipes_file(recipe, faces):
@@ -229,7 +234,11 @@ def test_a_pace_after_a_round_goes_on_from_the_latest_model(recipe, faces):
         ({"select": "return ("}, r"rules/own.py:5: .*never closed"),
         ({"select": "raise SystemExit"}, r"rules/own.py:5: SystemExit"),
         ({"select": "pass", "first": "import absent"}, r"rules/own.py:1: .*'absent'"),
-        ({"select": "pass"}, "one number for each of the 96 training samples"),
+        ({"select": "pass"}, "returned None"),
+        ({"select": "return 1"}, "one number for each of the 96 training samples"),
+        ({"select": "return e.labels * 1e-99"}, "too small for a float"),
+        ({"select": "pass\n    def stage(self): pass"}, "'stage', which nothing reads"),
+        ({"select": "self.seen.append(1); return e.labels\n    seen = []"}, "changes itself"),
         ({"select": "return np.arange(5)"}, r"shape \(5,\)"),
         ({"select": "return np.argsort(e.labels)"}, "order, and not a weight"),
         ({"select": "return e.labels * np.nan"}, "negative or not finite"),
@@ -264,6 +273,9 @@ def test_a_rules_mistake_is_named(spdrf, recipe, faces, rule, words):
         ("heads/squared.py", '"spdrf/age"}', '"age2"}', "'age2', which is no blob"),
         ("heads/squared.py", '"spdrf/age"}', '"spdrf/error"}', "depends on the labels"),
         ("heads/squared.py", '"spdrf/age"}', '"features"}', "one value for each sample"),
+        ("heads/squared.py", r", loss_weight=\[1\]", "", "has no loss"),
+        ("heads/squared.py", r"return Target.*", "return 1", "must be a plain Target"),
+        ("pace.prototxt", "head: SQUARED", "head: SQUARED median: true", "has no median"),
         ("heads/squared.py", '{"age"', '{"years"', "must return the blobs for age"),
         ("heads/squared.py", '"num_output"', '"outputs"', r"squared.py:8: .*outputs"),
     ],
@@ -273,6 +285,24 @@ def test_other_mistakes_are_named(spdrf, recipe, faces, file, old, new, words):
     command = "train", "--data", faces.file, "--recipe", recipe, "--method", "squared"
     said = spdrf(*command, fails=True)
     assert re.search(words, said), said
+
+
+def test_a_head_may_pass_over_the_sample_weights_only_while_they_are_equal(recipe, faces):
+    edit(recipe / "heads/squared.py", "error, error, weight", "error, error")
+    add_rule(
+        recipe, "return e.labels > 20 if e.number == 1 else e.labels / 70", fields="head: SQUARED"
+    )
+    with pytest.raises(SpdrfError, match="does not read the sample weights"):
+        train(faces.file, recipe, "run", methods="own", set={"own.rate_share": 0.1}, quiet=True)
+    assert RUN.pace("own", 0, 1).finished
+
+
+def test_a_setting_reaches_a_rule_that_reads_it_as_it_is_made(recipe):
+    made = "\n    def __init__(self):\n        self.count = self.settings['bands']\n"
+    edit(recipe / "rules/age_bands.py", r'(?<="bands": 5})\n', made)
+    loaded = load_recipe(recipe)
+    with loaded.code.importable():
+        assert loaded.rule(loaded.method("banded")).count == 4
 
 
 def test_a_file_cannot_stand_in_for_one_of_ours(recipe):
@@ -308,11 +338,20 @@ def test_a_python_layer_in_the_prediction_runs_only_from_pythonpath(spdrf, recip
     picture("a.png")
     assert "no code is run from run" in spdrf("predict", "run", "a.png", fails=True)
     program = f"import spdrf; print(spdrf.Model('run').score('{faces.file}').age.tolist())"
-    program = f"import sys; sys.path.append('run/recipe'); {program}"
-    ages = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    assert ages == RUN.pace("drf", 0, 0).scores().age.tolist()
+
+    def scored_with(folder):
+        variables = os.environ | {"PYTHONPATH": folder}
+        command = [sys.executable, "-c", program]
+        return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+    assert (
+        json.loads(scored_with("run/recipe").stdout) == RUN.pace("drf", 0, 0).scores().age.tolist()
+    )
     write(recipe / "factors.py", "FACTOR = 2")
     assert "other code for its Python layers" in spdrf(*command, "--folds", 2, fails=True)
+    assert "is not as it was when the model trained" in scored_with(str(recipe)).stderr
+    edit(Path("run/drf/scoring.prototxt"), '"times"', '"run.recipe.times"')
+    assert "no code is run from run" in scored_with("").stderr  # Though `run` could be imported.
 
 
 def test_a_head_that_trains_a_frozen_layer_keeps_its_own_copy(recipe, faces):

@@ -112,6 +112,7 @@ def test_a_run_that_began_before_format_3_cannot_go_on(spdrf, stored):
 
 @pytest.mark.parametrize("stored", GOING_ON, indirect=True)
 def test_a_stored_run_with_damaged_files_is_repaired(stored):
+    Path("run/net.prototxt").write_text("layer {")
     for file in Path("run").glob("*/fold-*/pace-*/weights.h5"):
         file.write_bytes(b"")
     Path("run/results.json").unlink()

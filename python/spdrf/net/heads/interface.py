@@ -1,14 +1,14 @@
 """What the driver asks of a head. It asks only while it trains: a run stores the answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 
+from spdrf.base.plugins import Plugin
 from spdrf.net import nets
 from spdrf.net.backend import Message, Parameters
 from spdrf.stats.scores import Target, Values
 
 
-class Head(ABC):
+class Head(Plugin, ABC):
     """Puts a loss on a recipe's features, and says which blobs are the scores.
 
     Attributes:
@@ -18,7 +18,6 @@ class Head(ABC):
     """
 
     has_distribution = False
-    settings: Mapping[str, float] = {}
 
     @abstractmethod
     def attach(self, net: Message) -> Message:
@@ -52,7 +51,7 @@ class Head(ABC):
             labels: Those of the training samples.
             square_root: Whether the method asks for their root.
         """
-        return Target.square_root(labels) if square_root else Target()
+        return Target.square_root(labels) if square_root else Target.plain(labels)
 
     def carry_over(
         self, net: Message, loaded: Parameters, old: Target, new: Target, labels: Values
