@@ -18,6 +18,7 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # labels are, and the source's labels where the audit changed some as a trial.
 IMAGES_COLUMN, ROW_COLUMN, KIND_COLUMN = "spdrf_images", "spdrf_row", "spdrf_labels"
 TRUE_LABEL, AGES, NOT_AGES = "true_label", "ages", "not ages"
+LEAST_BOX_PIXELS = 8
 YES, NO = ("1", "true", "yes"), ("0", "false", "no")
 
 
@@ -134,8 +135,10 @@ def _box(cells: list[str], is_sized: bool) -> tuple[float, ...] | None:
         return None
     left, top, right, bottom = numbers
     right, bottom = (left + right, top + bottom) if is_sized else (right, bottom)
-    # Shares of the image's sides would make a box of at most one pixel.
-    return (left, top, right, bottom) if min(right - left, bottom - top) > 1 else None
+    # Shares of the image's sides, or thousands that read as fractions, make a tiny box.
+    return (
+        (left, top, right, bottom) if min(right - left, bottom - top) >= LEAST_BOX_PIXELS else None
+    )
 
 
 def _one_spelling(subjects: list[str]) -> list[str]:

@@ -110,6 +110,8 @@ def _of_json(text: str, name: str) -> Table:
         raise SpdrfError(
             f'entry {others[0]} of {name} is not an object like {{"path": "a.jpg", "age": 31}}'
         )
+    if not records:
+        raise SpdrfError(f"{name} lists no images")
     rows = [(number, dict(_cells(record))) for number, record in records]
     headings = list(dict.fromkeys(heading for _, cells in rows for heading in cells))
     if len(headings) > MOST_JSON_COLUMNS or any(map(is_image_name, headings)):
