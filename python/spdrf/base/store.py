@@ -88,10 +88,14 @@ class Store:
 
     def _entries(self) -> NDArray[Any]:
         """Of the rows that are whole. Another process may be adding more."""
-        if not (self._rows.exists() and self._index.exists()):
+        try:
+            # NFS may give an old size for a name, but not for a file that has just been opened.
+            with self._rows.open("rb") as rows, self._index.open("rb") as index:
+                sizes = ((rows, self._row.itemsize), (index, self._entry.itemsize))
+                count = min(os.fstat(file.fileno()).st_size // size for file, size in sizes)
+                return np.fromfile(index, self._entry, count)
+        except FileNotFoundError:
             return np.empty(0, self._entry)
-        count = min(path.stat().st_size // size for path, size in self._sizes())
-        return np.fromfile(self._index, self._entry, count)
 
     def _sizes(self) -> list[tuple[Path, int]]:
         return [(self._rows, self._row.itemsize), (self._index, self._entry.itemsize)]
@@ -184,12 +188,13 @@ def check_rows(linked: Path) -> None:
 def refuse_a_short_store(dataset: h5py.Dataset) -> None:
     """HDF5 would read zeros past the end of its file."""
     for path, *_ in dataset.external or []:
-        if not Path(path).exists() or Path(path).stat().st_size < dataset.nbytes:
+        if not Path(path).exists() or _state(Path(path))[1] < dataset.nbytes:
             raise _changed(path)
 
 
-def _state(path: Path) -> object:
-    status = path.stat()
+def _state(path: Path) -> tuple[int, int, int]:
+    with path.open("rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
     return status.st_ino, status.st_size, status.st_ctime_ns
 
 

@@ -16,7 +16,7 @@ from spdrf.data.images import Image
 ALIGNMENTS = ("auto", "points", "detect", "none")
 # Where the eyes go, as shares of the side. This leaves room for hair and chin in a 7/8 crop.
 EYE_TARGETS = [[0.35, 0.42], [0.65, 0.42]]
-EYES_IN_A_BOX = [[0.28, 0.39], [0.72, 0.39]]
+EYES_IN_A_BOX = [[0.27, 0.4], [0.73, 0.4]]  # As the detector finds them in its own boxes.
 SMALL_FACE_PIXELS = 40
 IMAGES_SAMPLED = 24
 # A data set is cropped already if a face typically covers this share of its image.

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -65,3 +67,14 @@ def test_stored_rows_are_read_while_another_process_adds_more():
     fetch(store, [1, 2])
     with locked(store.folder / "lock"):
         assert fetch(store, [2, 1]) == ([2, 1], [])
+
+
+def test_a_size_that_the_file_system_has_cached_loses_no_rows(monkeypatch):
+    """As on NFS, where another node has added rows since this one last looked."""
+    store, stat = Store("test", "stale", np.int32, [3]), os.stat
+    fetch(store, [1])
+    stale = {str(path): stat(path) for path in store.folder.glob("*.bin")}
+    fetch(store, [2, 3])
+    monkeypatch.setattr(os, "stat", lambda path, **x: stale.get(str(path)) or stat(path, **x))
+    assert fetch(store, [4]) == ([4], [4])
+    assert fetch(store, [1, 2, 3]) == ([1, 2, 3], [])
