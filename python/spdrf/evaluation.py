@@ -129,6 +129,11 @@ def _faces_to_test(model: Model, exposure: Exposure, skip_seen: bool) -> tuple[M
             f"the model gives ages, but these labels, from {faces.labels.min():g} to "
             f"{faces.labels.max():g}, are not ages"
         )
+    if faces.labels_are_ages and not model.card.labels_are_ages:
+        raise SpdrfError(
+            "the model does not give ages, but these labels read as ages; name the right ones "
+            "with --columns label=NAME"
+        )
     marks = np.array(faces.splits)
     tested = marks == TEST if TEST in faces.splits else np.ones(len(faces), bool)
     unseen = tested & ~exposure.seen

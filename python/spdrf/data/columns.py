@@ -51,7 +51,12 @@ SIZED = [
     f"{x} {y}" for x in ("left top", "xmin ymin", "x1 y1", "x y") for y in ("width height", "w h")
 ]
 BOX_WORD = re.compile(r"\b(b|face|bounding)?box\b|^face (location|rect)")
+BOX_FORMS = "box=LEFT:TOP:RIGHT:BOTTOM or box=LEFT:TOP:+WIDTH:+HEIGHT"
 ROWS_SAMPLED, COLUMNS_NAMED = 200, 12
+
+
+class MissingColumnError(SpdrfError):
+    role = ""  # For which --columns names it.
 
 
 @dataclass(frozen=True)
@@ -83,8 +88,10 @@ def parse_columns(text: str | Mapping[str, str] | None) -> dict[str, str]:
         if own in named:
             raise SpdrfError(f"--columns has both {named[own]} and {piece}; give one")
         named[own] = piece
-    if dict(pairs).get("box", "") and dict(pairs)["box"].count(":") != 3:
-        raise SpdrfError("--columns box= takes four columns, as in box=LEFT:TOP:RIGHT:BOTTOM")
+    if not re.fullmatch(
+        r"(([^:]+:){2}([^:+][^:]*:[^:+]|\+[^:]+:\+)[^:]*)?", dict(pairs).get("box", "")
+    ):
+        raise SpdrfError(f"--columns box= takes four columns, as in {BOX_FORMS}")
     return {role: str(heading) for role, heading in pairs}
 
 
@@ -143,7 +150,7 @@ class _Chooser:
         roles = {"label": "age", "fold": "split"}
         self._chosen = {
             roles.get(role, role): [
-                self._named(x) for x in (text.split(":") if role == "box" else [text]) if x
+                self._named(x, role) for x in (text.split(":") if role == "box" else [text]) if x
             ]
             for role, text in given.items()
         }
@@ -159,7 +166,7 @@ class _Chooser:
                 f"{self._listed(range(len(self._headings)))}. Name one with --columns "
                 f"{role}=NAME{other}"
             )
-        box_is_sized = "box" not in self._chosen and self._choose_box()
+        box_is_sized = ":+" in self._given["box"] if "box" in self._given else self._choose_box()
         split = self._choose("split", self._splits)
         subject = self._choose("subject", self._subjects)
         is_fold = (
@@ -283,22 +290,26 @@ class _Chooser:
         if unread or boxes:
             raise SpdrfError(
                 f"in {self._name}, {self._listed(unread or boxes[0])} may give the face's box. "
-                "Name its four edges, in pixels, with --columns box=LEFT:TOP:RIGHT:BOTTOM; or take "
-                "each photograph's largest face with --columns box="
+                f"Name its columns, in pixels, with --columns {BOX_FORMS}; or take each "
+                "photograph's largest face with --columns box="
             )
         self._chosen["box"] = []
         return False
 
-    def _named(self, heading: str) -> int:
+    def _named(self, heading: str, role: str) -> int:
         has_headings = self._table.headings is not None
         places = [x for x, own in enumerate(self._joined) if own == joined_words(heading) and own]
         if places and (has_headings or not heading.isdecimal()):
             self._refuse_twins(places)
             return places[0]
-        if heading.isdecimal() and 1 <= int(heading) <= len(self._headings):
+        if heading.lstrip("+").isdecimal() and 1 <= int(heading) <= len(self._headings):
             return int(heading) - 1
         listed = self._listed(range(len(self._headings)))
-        raise SpdrfError(f"{self._name} has no column '{heading}'; its headings are {listed}")
+        error = MissingColumnError(
+            f"{self._name} has no column '{heading}'; its headings are {listed}"
+        )
+        error.role = role
+        raise error
 
     def _refuse_twins(self, places: list[int]) -> None:
         headings = [self._joined[place] for place in places]

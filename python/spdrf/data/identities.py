@@ -158,7 +158,7 @@ class _People:
         self._people = person_keys(subjects)
         self.registers = list(map(_register, paths, self._people))
         self.keys = _keys("person of {}", self.registers, self._people)
-        named = person_keys(names.people_named(paths))
+        named = person_keys(names.people_named(paths, self._people))
         self.named = _keys("person of {}", ["a file's name"] * len(paths), named)
 
     def earlier_keys(self, paths: Sequence[str]) -> list[Keys]:

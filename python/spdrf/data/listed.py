@@ -36,7 +36,8 @@ def listed_photos(files: Folder, file: str, reading: Reading) -> Source:
     if len(differing) > max(CORRECTED_SHARE * len(entries), min(2, len(entries) - 1), 0):
         raise SpdrfError(
             f"{contradiction(differing, name, kind)}. Are they another column's, or shifted? "
-            "If they are right, insist with --columns age=NAME (for a list, age=2)"
+            "If they are right, insist with --columns age=NAME (for a list, age=2). For the "
+            "names' ages, give the images' folder"
         )
     # A column of people and the file names might number them differently, so never mix the two.
     by_name = "subject" not in given and not any(entry.subject for entry in entries)

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from spdrf.data.people import person_key
+
 _BORN_AND_TAKEN = r"(?P<born>\d{1,4})-(?P<month>\d{1,2})-\d{1,2}_(?P<taken>\d{4})\.\w+"
 # Each matches the end of a path, and gives the age and, where it is known, the person.
 _PATTERNS = {
@@ -20,6 +22,7 @@ _PATTERNS = {
 FILE_NAMES = {kind: re.compile(f"(?:.*/)?{end}", re.IGNORECASE) for kind, end in _PATTERNS.items()}
 UNMISTAKABLE = ("FG-NET", "Morph II", "UTKFace", "IMDB")
 BY_THE_YEAR = ("IMDB", "WIKI")  # Their names give only the year of the photograph.
+OF_CELEBRITIES = ("AgeDB", "CACD")  # Whose people go by their real names.
 NAMES_SAMPLED = 2000
 
 
@@ -50,14 +53,24 @@ def age_in(path: str, kind: str | None) -> float | None:
     return float(match["age"]) if match else None
 
 
-def people_named(paths: Sequence[str]) -> list[str]:
-    """The person that each name gives beyond doubt, whatever a label file calls them."""
-    found = [""] * len(paths)
-    for kind in ("FG-NET", "Morph II", "IMDB"):
-        for row, path in enumerate(paths):
-            if subject := subject_in(path, kind):
-                found[row] = f"{kind} {int(subject.lower().removeprefix('nm'))}"
-    return found
+def people_named(paths: Sequence[str], people: Sequence[str]) -> list[str]:
+    """The person that each of one source's names gives, whatever its label file calls them.
+
+    A name that may be like a data set's by chance counts only if it joins no two of `people`.
+    """
+    kinds = public_kinds(paths)
+    found = list(map(_person_named, paths, kinds))
+    pairs = {(name, person) for name, person in zip(found, people, strict=True) if name and person}
+    if len(pairs) == len(dict(pairs)):
+        return found
+    return [name if kind in UNMISTAKABLE else "" for name, kind in zip(found, kinds, strict=True)]
+
+
+def _person_named(path: str, kind: str | None) -> str:
+    subject = subject_in(path, kind)
+    if kind in OF_CELEBRITIES or not subject:
+        return person_key(subject)
+    return f"{kind} {int(subject.lower().removeprefix('nm'))}"
 
 
 def subject_in(path: str, kind: str | None) -> str:

@@ -46,7 +46,9 @@ class Reading:
         asked = {role: f"--columns {role}={heading}" for role, heading in self.columns if heading}
         asked |= {"images": "--images"} if self.images else {}
         if unused := [option for name, option in asked.items() if name not in set(used)]:
-            raise SpdrfError(f"{unused[0]} is for a label file, but none is read for {sources}")
+            raise SpdrfError(
+                f"{unused[0]} is for a label file, but none that it suits is read for {sources}"
+            )
 
 
 @dataclass(frozen=True, slots=True)

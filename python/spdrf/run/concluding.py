@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from spdrf.base.files import Json, write_csv
+from spdrf.data.identities import Seen
 from spdrf.rules import Method
 from spdrf.run.curves import Curves
 from spdrf.run.examples import find_examples
@@ -109,15 +110,18 @@ def _gather(plan: Plan) -> Results:
 
 def _seen_in_training(plan: Plan, folds: set[int], people: str) -> Json | None:
     """How many test images show a person who is in training. It is None where that is unknown."""
-    seen = tested = 0
+    faces, seen, tested = plan.data.faces, 0, 0
+    stops = any(method.stop_on_validation for method in plan.folder.methods().values())
     for fold in map(plan.fold, folds):
-        seen += int(np.isin(fold.people[fold.test], fold.people[fold.training]).sum())
+        used = fold.training | (fold.validation & stops)
+        seen += int(np.isin(fold.people[fold.test], fold.people[used]).sum())
         tested += int(fold.test.sum())
-    return (
-        {"images": seen, "of": tested}
-        if seen or (people == "known" and plan.start_is_checked)
-        else None
+    # A test set may number its people in a way of its own.
+    comparable = (
+        not plan.options.test_data or len(Seen.named(faces.paths, faces.subjects).registers) == 1
     )
+    is_checked = people == "known" and plan.start_is_checked and comparable
+    return {"images": seen, "of": tested} if seen or is_checked else None
 
 
 def _losses(run: RunFolder, method: Method, folds: list[int]) -> Iterator[list[object]]:

@@ -9,6 +9,7 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.data import names, synthetic
 from spdrf.data.ages import look_like_ages
+from spdrf.data.columns import MissingColumnError
 from spdrf.data.face_store import framing_of, joined, load_faces
 from spdrf.data.faces import Faces
 from spdrf.data.framing import Framing
@@ -77,20 +78,35 @@ def _sets(
     if options.data is None:
         first = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
     else:
-        first = load_faces(Path(options.data), side, like, options.reading)
+        first = _load(options.data, side, like, options)
     others = {}
     for name, source in options.other_data.items():
-        others[name] = own = load_faces(
-            Path(source), first.side, framing_of(first), options.reading
-        )
-        if first.labels_are_ages and not own.labels_are_ages:
+        others[name] = own = _load(source, first.side, framing_of(first), options)
+        if first.labels_are_ages != own.labels_are_ages:
+            what = "ages" if first.labels_are_ages else "labels, which are not ages"
             raise SpdrfError(
                 f"the labels of {source} run from {own.labels.min():g} to {own.labels.max():g}, "
-                "unlike the training ages. If neither are ages, give --columns label=NAME"
+                f"unlike the training {what}. If neither are ages, give --columns label=NAME"
             )
     used = (name for own in (first, *others.values()) for name in own.options_used)
     options.reading.refuse_unused(set(used), options.data or "the synthetic faces")
     return first, others
+
+
+def _load(source: str, side: int | None, like: Framing | None, options: Options) -> Faces:
+    """Of several label files, one that lacks a column of --columns is read by its own headings."""
+    reading, lacking = options.reading, set[str]()
+    while True:
+        try:
+            faces = load_faces(Path(source), side, like, reading)
+            return replace(faces, options_used=faces.options_used - lacking)
+        except MissingColumnError as error:
+            if not options.other_data or error.role == "label":
+                raise
+            lacking.add(error.role)
+            reading = replace(
+                reading, columns=tuple(x for x in reading.columns if x[0] not in lacking)
+            )
 
 
 def _marks(first: Faces, others: dict[str, Faces], options: Options) -> list[str]:
@@ -116,7 +132,7 @@ def _people(sets: list[Faces], options: Options) -> list[str]:
         for place, own in enumerate(sets)
         for person in person_keys(own.subjects)
     ]
-    named = names.people_named([path for own in sets for path in own.paths])
+    named = [x for own in sets for x in names.people_named(own.paths, person_keys(own.subjects))]
     if not any(named):
         return subjects
     linked = splits.linked_groups(subjects, named)

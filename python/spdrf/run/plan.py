@@ -117,11 +117,11 @@ class Plan:
             self.seen_before,
         )
         if self.validates and not fold.validation.any():
-            raise SpdrfError(
-                f"{self.start.name} has trained on everyone who could validate"
-                if self.start and self.seen_before.any()
-                else "validation needs two people to train on; use --validation 0"
-            )
+            if self.start and self.seen_before.any():
+                raise SpdrfError(f"{self.start.name} has trained on everyone who could validate")
+            if self.data.sides.validation.any():
+                raise SpdrfError("every validation photograph is, or copies, a test one")
+            raise SpdrfError("validation needs two people to train on; use --validation 0")
         return fold
 
     def schedule(self, method: str, fold: int) -> Schedule:

@@ -61,7 +61,9 @@ class Sides:
         given = self.validation & others
         others &= given | ~np.isin(self.copies, self.copies[given])
         if not (others & ~given).any():
-            raise SpdrfError("no photograph is left to train on: each is, or copies, a test one")
+            raise SpdrfError(
+                "no photograph is left to train on: each is, or copies, one that is held out"
+            )
         fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
         noisy = with_label_noise(labels, others, label_noise, fold_seed)
         rest = others & ~given

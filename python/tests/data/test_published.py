@@ -12,7 +12,7 @@ from conftest import label_file, photograph, predictions, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spdrf import SpdrfError, audit, predict, prepare, train
+from spdrf import SpdrfError, audit, evaluate, predict, prepare, train
 from spdrf.data import detection, detector_nets, images
 from spdrf.data.columns import parse_columns
 from spdrf.data.face_store import load_faces
@@ -292,3 +292,34 @@ def test_small_faces_get_a_note_and_min_face_finds_them(spdrf, recipe, some_of_f
     for place, side in enumerate((500, 500, 120, 120)):
         crowd[1000 : 1000 + side, 400 + 800 * place :][:, :side] = cv2.resize(face, (side, side))
     assert [len(predict("run", crowd, channels="BGR", min_face=x)) for x in (None, 50)] == [2, 4]
+
+
+def test_columns_name_the_headings_of_the_files_that_have_them(recipe):
+    first = label_file("a.csv", 0, path=PATHS[:8], real_age=AGES[:8], apparent_age=AGES[8:16])
+    test = label_file("b.csv", 20, path=PATHS[8:12], age=AGES[:4])
+    train(first, recipe, "run", test_data=test, columns="age=real_age", **QUICK)
+    assert [float(row["label"]) for row in predictions("run")] == AGES[:4]
+    with pytest.raises(SpdrfError, match="subject=nobody is for a label file"):
+        train(first, recipe, test_data=test, columns="age=real_age,subject=nobody")
+
+
+def test_a_box_may_be_named_by_its_size():
+    text = json.dumps([{"path": "a.jpg", "age": 5, "bbox": [10, 20, 30, 40]}])
+    [entry] = read(text, "box=bbox_0:bbox_1:+bbox_2:+bbox_3", "x.json").entries
+    assert entry.box == (10, 20, 40, 60)
+    with pytest.raises(SpdrfError, match="takes four columns"):
+        parse_columns("box=a:b:+c:d")
+
+
+def test_a_model_of_other_labels_is_not_tested_on_ages(recipe):
+    train(
+        label_file("a.csv", 0, path=PATHS[:8], yaw=AGES[:8]),
+        recipe,
+        "run",
+        columns="label=yaw",
+        **QUICK,
+    )
+    both = label_file("b.csv", 20, path=PATHS[8:12], age=AGES[:4], yaw=AGES[4:8])
+    with pytest.raises(SpdrfError, match="does not give ages"):
+        evaluate("run", both, quiet=True)
+    assert evaluate("run", both, columns="label=yaw", quiet=True)["methods"]["drf"]["n"] == 4

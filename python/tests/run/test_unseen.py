@@ -181,3 +181,36 @@ def test_no_test_label_decides_the_mirror_or_the_noise(recipe, faces, given):
             labels = labels.copy()
             labels[faces.paths.index(predictions(f"{name}-{odd}")[0]["path"])] = odd
         assert found[0] == found[1]
+
+
+def test_real_names_in_file_names_link_people_whatever_a_column_calls_them(recipe):
+    def named(start):
+        return [f"{20 + row}_Al_{'ABCDEF'[row // 2]}a_{start + row:04d}.jpg" for row in range(12)]
+
+    ages, numbers = range(20, 32), [row // 2 for row in range(12)]
+    first = label_file("first.csv", 0, path=named(0), age=ages, identity=numbers)
+    later = label_file("later.csv", 50, path=named(50), age=ages)
+    found = train(first, recipe, "run", test_data=later, **QUICK)
+    assert found["seen_in_training"] == {"images": 12, "of": 12}
+    with pytest.raises(SpdrfError, match="6 of the test people"):
+        evaluate("run", later, quiet=True)
+    by_chance = [f"{age}_IMG_00{age}.jpg" for age in ages]  # These are not all one person.
+    train(
+        label_file("own.csv", 90, path=by_chance, age=ages, person=numbers),
+        recipe,
+        folds=6,
+        **QUICK,
+    )
+
+
+def test_test_people_whom_a_method_stops_by_are_counted(recipe):
+    own = 'method { name: "own" selection: LIKELIHOOD stop_on_validation: true }'
+    append(recipe / "pace.prototxt", own)
+    sets = {
+        f"{side}_data": people(f"{side}.csv", seed, numbered(side), list("GGHHIIJJKKLL"))
+        for side, seed in (("validation", 20), ("test", 40))
+    }
+    first = people("first.csv", 0, numbered("a"), list("AABBCCDDEEFF"))
+    for method, seen in (("drf", 0), ("own", 12)):
+        found = train(first, recipe, method, methods=method, quiet=True, **sets)
+        assert found["seen_in_training"] == {"images": seen, "of": 12}
