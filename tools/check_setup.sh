@@ -22,7 +22,7 @@ mkdir "$system/data" "$system$home/bin"
 chown -R "$user:$user" "$system$home"
 
 inside() {
-  local variables=("HOME=$home" "PATH=$home/bin:/usr/sbin:/usr/bin:/sbin:/bin" LANG=C.UTF-8
+  local variables=("HOME=$home" "PATH=$home/bin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" LANG=C.UTF-8
     {SSL_CERT_FILE,PIP_CERT,GIT_SSL_CAINFO}"=$certificates" ${SPDRF_TEST_DATA:+SPDRF_TEST_DATA=/data})
   mapfile -t -O ${#variables[@]} variables < <(env | grep -iE '^(HF_HUB_\w+|\w+_proxy)=')
   # The mounts end with their namespace.

@@ -23,16 +23,14 @@ bare_debian() {
   cp /etc/ssl/certs/ca-certificates.crt "$2$certificates"
 }
 
-# Gives a bare Debian the Python that this machine has, which must be one that can be moved.
+# Copies this machine's Python into a bare Debian's /usr/local. It must be one that can be moved.
 #   add_python FOLDER
 add_python() {
   local name prefix
   name=python$(<"$root/.python-version")
   prefix=$("$name" -c 'import sys; print(sys.base_prefix)')
   [[ $prefix != /usr ]] || { echo "$name must have a folder of its own, as pyenv's has" >&2; exit 1; }
-  mkdir -p "$1$prefix"
-  cp -a "$prefix/." "$1$prefix"
-  ln -s "$prefix/bin/$name" "$1/usr/bin"
+  cp -a --remove-destination "$prefix"/{bin,include,lib} "$1/usr/local"
 }
 
 # The last commit, as git checks it out on Windows.
