@@ -15,5 +15,7 @@ if [[ $SPDRF_CUDA == ON ]]; then
 fi
 tools/wheel.sh build/dist
 "$pip" install --quiet "${libraries[@]}" build/dist/*.whl
+# The libraries' own tests take 60 MB.
+find "$target"/lib/python3.*/site-packages -type d -name tests -prune -exec rm -r {} +
 # For LD_LIBRARY_PATH, whatever the base's Python.
 [[ $SPDRF_CUDA == OFF ]] || ln -s "$target"/lib/python3.*/site-packages/nvidia "$target"

@@ -17,6 +17,9 @@ base=${SPDRF_BASE_IMAGE:-spdrf-base}
 if [[ -z ${SPDRF_BASE_IMAGE:-} ]] && ! docker image inspect "$base" &>/dev/null; then
   bare_debian bookworm "$scratch/base"
   add_python "$scratch/base"
+  # As in the slim image that it stands in for.
+  strip --strip-unneeded "$scratch"/base/usr/local/{bin/python3.??,lib/libpython3.*.so.*}
+  rm -rf "$scratch"/base/usr/share/{info,locale,man}/*
   tar -C "$scratch/base" -c . | docker import --change "ENV PIP_CERT=$certificates" \
     --change "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" - "$base"
 fi
