@@ -110,6 +110,7 @@ def test_the_cache_follows_contents_and_size():
     assert next(load_faces(faces.file, 8).images()).shape == (8, 8, 3)
 
 
+@pytest.mark.slow
 def test_fgnet(data, spdrf):
     output = spdrf("prepare", data / "fgnet", "--out", "faces.h5", "--size", 32)
     assert "1002 faces of FG-NET" in output and "People: 82\nAges: 0 to 69" in output

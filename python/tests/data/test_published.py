@@ -282,6 +282,7 @@ def test_a_new_detector_cuts_again(spdrf, monkeypatch):
     assert "Computing 2 cut faces" in spdrf(*command)
 
 
+@pytest.mark.slow
 def test_small_faces_get_a_note_and_min_face_finds_them(spdrf, recipe, some_of_fgnet, data):
     train(some_of_fgnet, recipe, "run", protocol="none", **QUICK)
     shutil.copytree(data / "cases/small-faces", "small")

@@ -35,6 +35,7 @@ def crops(data):
 
 
 @pytest.mark.parametrize("align", ["points", "detect", "none"])
+@pytest.mark.slow
 def test_a_moved_run_reproduces_its_predictions(spdrf, recipe, some_of_fgnet, align):
     prepare(some_of_fgnet, "faces.h5", align, size=100)
     train("faces.h5", recipe, "run", methods="drf,drf-median", folds=3, fold=1, quiet=True)

@@ -135,6 +135,7 @@ def test_a_run_stores_the_frozen_layers_once(recipe, faces, start):
     assert np.allclose(Model("run", fold=1).score(faces.file).age, cached, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_sweep_stores_each_set_of_frozen_layers_once(recipe, faces, start):
     freeze(recipe, "conv1")
     options = {"weights": start, "methods": "drf", "fold": 0, "seed": [0, 1], "quiet": True}

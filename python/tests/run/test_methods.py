@@ -73,6 +73,7 @@ def test_cross_fitting_finds_the_noise_rate_and_beats_drf():
 
 
 @pytest.mark.parametrize("validation", [0, 0.2])
+@pytest.mark.slow
 def test_intervals_cover_unseen_faces(validation):
     results = train(out="run", methods="drf", label_noise=0, validation=validation, quiet=True)
     inside = [float(x["low"]) <= float(x["label"]) <= float(x["high"]) for x in predictions("run")]

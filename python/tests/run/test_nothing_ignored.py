@@ -78,6 +78,7 @@ def test_a_sweeps_table_keeps_its_earlier_points(recipe, faces):
     assert [row["forest.trees"] for row in rows_of("sweep/table.csv")] == ["2", "3", "4"]
 
 
+@pytest.mark.slow
 def test_a_sweep_may_have_more_runs_than_open_files(recipe, faces):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))

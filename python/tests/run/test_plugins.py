@@ -100,6 +100,7 @@ def test_the_manuals_heads_learn_and_export(recipe):
     assert_exports_agree(Model("calibrated"), faces.file)
 
 
+@pytest.mark.slow
 def test_a_loss_on_the_forests_mean_and_variance_trains_the_net_by_itself(recipe):
     faces = synthetic_faces(36, seed=0, count=600)
     changes = {"loss.loss_weight": 0, "solver.max_iter": 200, "narrow.penalty": [0, 0.003]}

@@ -142,6 +142,7 @@ def test_a_strangers_settings_json_is_kept(spdrf, recipe, faces, text):
 
 
 @pytest.mark.reports
+@pytest.mark.slow
 def test_edited_outputs_are_kept(spdrf, recipe, faces, caplog):
     train(faces.file, recipe, "run", methods="drf", quiet=True)
     audit = "audit", "--data", faces.file, "--recipe", recipe, "--out", "audit"

@@ -34,6 +34,7 @@ def ages(run, faces, method=None):
 
 
 @pytest.mark.parametrize("method", ["drf", "drf-median", "l1"])
+@pytest.mark.slow
 def test_a_model_that_learns_nothing_more_predicts_as_before(recipe, faces, others, method):
     edit(recipe / "solver.prototxt", "max_iter: 6", "max_iter: 100")
     train(others.file, recipe, "first", methods=method, protocol="none", quiet=True)

@@ -141,6 +141,7 @@ def damage(path):
 
 
 @pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.slow
 def test_damaged_snapshots_are_passed_over(spdrf, recipe, faces, caplog, count, assert_as_unbroken):
     signalled(signal.SIGKILL, 4, "snapshot-", arguments(faces, recipe))
     for snapshot in solving.snapshots(Path("run/drf/fold-0/pace-00"))[:count]:
@@ -249,6 +250,7 @@ def test_workers_stop_with_their_parent(spdrf, recipe, faces, number, assert_as_
     assert_as_unbroken(folds=2)
 
 
+@pytest.mark.slow
 def test_a_runs_numbers_do_not_depend_on_threads(spdrf, recipe, faces):
     edit(recipe / "net.prototxt", 'name: "relu2" type: "ReLU"', 'name: "mvn" type: "MVN"')
     edit(recipe / "net.prototxt", 'bottom: "conv2" top: "conv2"', 'bottom: "conv2" top: "mvn"')
