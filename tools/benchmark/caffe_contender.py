@@ -72,6 +72,7 @@ def heads_run(work: Workload) -> Callable[[int], float]:
     folder = shutil.copytree(recipe.folder, faces.with_name("recipe"))
     net = prototxt.parse_prototxt(folder / "net.prototxt", proto.NetParameter())
     net.layer[0].face_param.face_size = net.layer[0].face_param.crop_size = 16
+    net.layer[0].face_param.scale.append(1)  # The drawn trunk brings none.
     net.layer[1].ClearField("backbone_param")
     trunk = {"num_output": CACHED_FEATURES, "kernel_size": [16], "weight_filler": {"type": "msra"}}
     net.layer[1].MergeFrom(
