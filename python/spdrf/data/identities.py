@@ -152,7 +152,7 @@ class Identities:
 
 
 class _People:
-    """Each face's person, by itself: no other face's name has a say. Unknown ones have key 0."""
+    """Each face's person, as given and as its file's name tells it. Unknown ones have key 0."""
 
     def __init__(self, paths: Sequence[str], subjects: list[str]) -> None:
         self._people = person_keys(subjects)

@@ -8,7 +8,7 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.outputs import Outputs
 from spdrf.inference.deploy import Deployed
 from spdrf.net import backend, nets
-from spdrf.net.scoring_net import score_blobs
+from spdrf.net.scoring_net import scored_layers
 from spdrf.run.run_folder import SCORING_NET
 from spdrf.run.stored_model import CAFFEMODEL, CARD, DEPLOY, NET, StoredModel
 
@@ -19,7 +19,7 @@ def write_folder(deployed: Deployed, stored: StoredModel, folder: Path) -> None:
     outputs = Outputs(folder)
     outputs.refuse_users([DEPLOY, NET, SCORING_NET, CAFFEMODEL, CARD])
     parameters, card = stored.read_whole()
-    scored = nets.layers_behind(stored.scoring_net, score_blobs(stored.scoring_net).values(), [])
+    scored = scored_layers(stored.scoring_net)
     # A head's likelihood may have parameters that its prediction does not need.
     others = {x.name for x in scored} & parameters.keys() - deployed.instance.params.keys()
     with outputs.writing(CAFFEMODEL) as scratch:

@@ -21,7 +21,7 @@ from spdrf.inference.python_layers import check_python_layers
 from spdrf.net import backend, nets
 from spdrf.net.backend import Hardware, Net, Parameters
 from spdrf.net.scoring import Scorer
-from spdrf.net.scoring_net import score_blobs
+from spdrf.net.scoring_net import has_distribution
 from spdrf.run.run_folder import CODE
 from spdrf.run.stored_model import open_model
 from spdrf.stats import intervals
@@ -52,7 +52,7 @@ class Model:
         self.face_size, self.framing = self.card.face_size, self.card.framing
         self.net = deepcopy(self._stored.scoring_net)
         self.hardware.configure(self.net)
-        self.has_distribution = "log_likelihood" in score_blobs(self.net)
+        self.has_distribution = has_distribution(self.net)
         self._holder: Net = None
 
     def __str__(self) -> str:

@@ -47,10 +47,17 @@ def feature_blob(net: Message) -> str:
     return _named(net)["features"]
 
 
+def has_distribution(net: Message) -> bool:
+    return "log_likelihood" in score_blobs(net)
+
+
+def scored_layers(net: Message) -> list[Message]:
+    return nets.layers_behind(net, score_blobs(net).values(), [])
+
+
 def python_layers(net: Message) -> list[Message]:
     """Those that scoring needs. No other part of a model needs code."""
-    needed = nets.layers_behind(net, score_blobs(net).values(), [])
-    return [layer for layer in needed if layer.type == "Python"]
+    return [layer for layer in scored_layers(net) if layer.type == "Python"]
 
 
 def without_labels(net: Message) -> tuple[list[Message], dict[str, str]]:

@@ -10,7 +10,7 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.net import nets
 from spdrf.net.recipe import Recipe
-from spdrf.net.scoring_net import score_blobs
+from spdrf.net.scoring_net import has_distribution
 from spdrf.rules import Evidence
 from spdrf.run.plan import PlannedMethod
 from spdrf.run.schedule import RULE, Pace, Schedule
@@ -87,8 +87,7 @@ class Selector:
             raise SpdrfError(f"pace {pace.number} has no scores of a pace {number} to select by")
         every = vars(self.schedule.folders[number].scores())
         own = {name: values[self.schedule.fold.training] for name, values in every.items()}
-        has_distribution = "log_likelihood" in score_blobs(self.planned.scoring_net)
-        return Scores(**own) if has_distribution else _OnlyAges(**own)
+        return Scores(**own) if has_distribution(self.planned.scoring_net) else _OnlyAges(**own)
 
     def _cap(self, scores: Scores) -> Selection:
         """Every sample but the capped."""

@@ -7,7 +7,7 @@ from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.net import nets, solving
 from spdrf.net.plugins import RULES
-from spdrf.net.scoring_net import score_blobs
+from spdrf.net.scoring_net import scored_layers
 from spdrf.rules import Method
 from spdrf.run.plan import Plan
 
@@ -132,8 +132,7 @@ def _of_layer(plan: Plan, name: str, field: str) -> str | None:
     if "_filler." in name and layer.name in plan.network.loaded:
         return f"layer {layer.name} is loaded from the starting weights"
     for planned in plan.methods.values():
-        scoring = planned.scoring_net
-        scored = nets.layers_behind(scoring, score_blobs(scoring).values(), [])
+        scored = scored_layers(planned.scoring_net)
         trained = nets.in_phase(planned.network.net, "TRAIN").layer
         if any(each.name == layer.name for each in (*scored, *trained)):
             return None

@@ -114,20 +114,24 @@ def _eltwise(call: Call) -> str:
 
 def _power(call: Call) -> str:
     settings, graph = call.layer.power_param, call.graph
-    inner = graph("Add", graph("Mul", call.x, settings.scale), settings.shift)
+    inner = _scaled_and_shifted(call, settings)
     return inner if settings.power == 1 else graph("Pow", inner, settings.power)
 
 
 def _exp(call: Call) -> str:
     settings, graph = call.layer.exp_param, call.graph
-    inner = graph("Add", graph("Mul", call.x, settings.scale), settings.shift)
+    inner = _scaled_and_shifted(call, settings)
     return graph("Exp", graph("Mul", inner, _log_of_base(settings)))
 
 
 def _log(call: Call) -> str:
     settings, graph = call.layer.log_param, call.graph
-    inner = graph("Add", graph("Mul", call.x, settings.scale), settings.shift)
+    inner = _scaled_and_shifted(call, settings)
     return graph("Div", graph("Log", inner), _log_of_base(settings))
+
+
+def _scaled_and_shifted(call: Call, settings: Message) -> str:
+    return call.graph("Add", call.graph("Mul", call.x, settings.scale), settings.shift)
 
 
 def _log_of_base(settings: Message) -> float:
