@@ -57,7 +57,7 @@ if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/ne
   rm -f "$venv"/built-cuda-*.stamp
   touch "$build/started.stamp"
   if ! CUDACXX=$nvcc CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) "$venv/bin/pip" install --verbose \
-    --no-build-isolation --editable ".[pycaffe]" "-Cbuild-dir=$build" "-Ccmake.define.SPDRF_CUDA=$cuda" \
+    --no-build-isolation --editable ".[pycaffe,sklearn]" "-Cbuild-dir=$build" "-Ccmake.define.SPDRF_CUDA=$cuda" \
     >"$build/build.log" 2>&1; then
     grep -E -A6 'error|Error' "$build/build.log" | head -n 60 >&2
     fail "the build failed; all of its output is in $build/build.log"

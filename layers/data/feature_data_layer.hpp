@@ -1,4 +1,4 @@
-// Streams the cached outputs of a frozen trunk in place of FaceData and that trunk.
+// Streams rows of features: a user's own, or the cached outputs of a frozen trunk.
 //
 // Dataset "feature" has V consecutive rows for each row of "label": V views of one face. TRAIN
 // draws one at random; TEST takes sample_param's `view`, or else the first, or if `mirrored` the

@@ -84,20 +84,23 @@ Hdf5Table::Hdf5Table(const std::string& path, const std::string& name)
   H5Sget_simple_extent_dims(space, shape_.data(), nullptr);
   H5Sclose(space);
   type_ = H5Dget_type(dataset_);
-  OpenRawFile();
+  OpenRawFile(path);
 }
 
-void Hdf5Table::OpenRawFile() {
+void Hdf5Table::OpenRawFile(const std::string& path) {
   const hid_t creation = H5Dget_create_plist(dataset_);
   char name[PATH_MAX] = {};
   off_t offset;
   if (H5Pget_external_count(creation) == 1 &&
       H5Pget_external(creation, 0, sizeof(name) - 1, name, &offset, nullptr) >= 0 && offset == 0) {
     raw_file_ = open(name, O_RDONLY | O_CLOEXEC);
-    row_bytes_ = H5Tget_size(type_);
-    for (int axis = 1; axis < shape_.size(); ++axis) row_bytes_ *= shape_[axis];
+  } else if (const haddr_t start = H5Dget_offset(dataset_); start != HADDR_UNDEF) {
+    raw_file_ = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    raw_start_ = start;
   }
   H5Pclose(creation);
+  row_bytes_ = H5Tget_size(type_);
+  for (int axis = 1; axis < shape_.size(); ++axis) row_bytes_ *= shape_[axis];
 }
 
 Hdf5Table::~Hdf5Table() {
@@ -117,8 +120,9 @@ void Hdf5Table::ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) co
   const ssize_t bytes = count * row_bytes_;
   if (raw_file_ >= 0) {  // HDF5 would give zeros for what the file lacks.
     struct stat file;
-    if (holds(type) && pread(raw_file_, out, bytes, first * row_bytes_) == bytes) return;
-    LOG_IF(FATAL, fstat(raw_file_, &file) != 0 || file.st_size < (first + count) * row_bytes_)
+    const off_t start = raw_start_ + first * row_bytes_;
+    if (holds(type) && pread(raw_file_, out, bytes, start) == bytes) return;
+    LOG_IF(FATAL, fstat(raw_file_, &file) != 0 || file.st_size < start + bytes)
         << "the rows of " << description_ << kCutShort;
   }
   std::vector<hsize_t> start(shape_.size(), 0), extent = shape_;
@@ -134,11 +138,11 @@ void Hdf5Table::ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) co
 }
 
 std::shared_ptr<const void> Hdf5Table::Map(hid_t type) const {
-  constexpr size_t kMostBytes = size_t(1) << 31;  // Rows that were read count as our memory.
-  const size_t bytes = shape_[0] * row_bytes_;
+  constexpr size_t kMostBytes = size_t(1) << 29;  // Rows that were read count as our memory.
+  const size_t bytes = raw_start_ + shape_[0] * row_bytes_;
   struct stat file;
   if (!IsLocal(raw_file_) || !holds(type) || bytes > kMostBytes || fstat(raw_file_, &file) != 0 ||
-      file.st_size < bytes) {
+      file.st_size < bytes || raw_start_ % H5Tget_size(type) != 0) {
     return nullptr;
   }
   // The last mapping is kept: a pace is so short that faulting its pages in would double its time.
@@ -154,7 +158,7 @@ std::shared_ptr<const void> Hdf5Table::Map(hid_t type) const {
     last_file = wanted;
     ExplainBusErrorsIn(start, bytes);
   }
-  return last;
+  return {last, static_cast<const char*>(last.get()) + raw_start_};
 }
 
 std::vector<double> Hdf5Table::ReadColumn(hsize_t rows) const {

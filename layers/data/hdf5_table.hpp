@@ -22,19 +22,19 @@ class Hdf5Table {
 
   // Reads `count` rows from `first` on, converted to `type`. Any thread may call it.
   void ReadRows(hsize_t first, hsize_t count, hid_t type, void* out) const;
-  // All rows, if they are stored as `type` in a local raw file of moderate size. Or else null.
+  // All rows, if they are stored as `type` in one piece, in a small local file. Or else null.
   std::shared_ptr<const void> Map(hid_t type) const;
   // The whole of a dataset with one number in each of `rows` rows.
   std::vector<double> ReadColumn(hsize_t rows) const;
 
  private:
-  void OpenRawFile();
+  void OpenRawFile(const std::string& path);
 
   const std::string description_;
   hid_t dataset_, type_;
-  // A dataset that is the whole of a raw file is read from there: HDF5 would open it for each row.
+  // A dataset in one piece is read straight from its file, since HDF5 is slow for single rows.
   int raw_file_ = -1;
-  size_t row_bytes_ = 0;
+  size_t raw_start_ = 0, row_bytes_ = 0;
   std::vector<hsize_t> shape_;
 };
 

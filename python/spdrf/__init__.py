@@ -1,6 +1,6 @@
 """Self-Paced Deep Regression Forests for facial age estimation, in BVLC Caffe."""
 
-import importlib
+import importlib.util
 import os
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from spdrf.auditing import audit
     from spdrf.base.errors import SpdrfError
     from spdrf.data.preparation import prepare
+    from spdrf.estimator import SelfPacedForestRegressor as SelfPacedForestRegressor
     from spdrf.evaluation import evaluate
     from spdrf.inference.model import Model
     from spdrf.inference.prediction import Prediction, predict
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from spdrf.stats.scores import Scores
     from spdrf.training import train
 
+# Without SelfPacedForestRegressor, so that `import *` does not need scikit-learn.
 __all__ = [
     "Hardware",
     "Model",
@@ -40,6 +42,7 @@ _HOMES = {
     "Model": "inference.model",
     "Prediction": "inference.prediction",
     "Scores": "stats.scores",
+    "SelfPacedForestRegressor": "estimator",
     "SpdrfError": "base.errors",
     "audit": "auditing",
     "evaluate": "evaluation",
@@ -54,8 +57,13 @@ def __getattr__(name: str) -> object:
     """Each name loads at its first use, so that the command can catch Ctrl-C while it starts."""
     if name not in _HOMES:
         raise AttributeError(f"module 'spdrf' has no attribute '{name}'")
+    if name == "SelfPacedForestRegressor" and not importlib.util.find_spec("sklearn"):
+        raise ImportError(f"{name} needs the extra `sklearn`: pip install scikit-learn")
     return getattr(importlib.import_module(f"spdrf.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [
+        *__all__,
+        *(["SelfPacedForestRegressor"] if importlib.util.find_spec("sklearn") else []),
+    ]

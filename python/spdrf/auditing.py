@@ -11,7 +11,7 @@ from spdrf.base.files import Json, write_csv
 from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
 from spdrf.data.face_store import images_of
-from spdrf.data.images import thumbnail
+from spdrf.data.faces import Faces
 from spdrf.data.label_files import (
     AGES,
     IMAGES_COLUMN,
@@ -21,11 +21,13 @@ from spdrf.data.label_files import (
     TRUE_LABEL,
 )
 from spdrf.data.photos import Reading
+from spdrf.data.samples import Samples
 from spdrf.net.backend import Hardware
 from spdrf.reporting import write_page
 from spdrf.run import launch
+from spdrf.run.examples import thumbnails
 from spdrf.run.inputs import Inputs
-from spdrf.run.options import DEFAULT_RECIPE, Options
+from spdrf.run.options import Options, default_recipe
 from spdrf.run.planning import resolve
 from spdrf.run.results import BOX_COLUMNS
 from spdrf.run.run_folder import RunFolder
@@ -43,7 +45,7 @@ FLAGGED_CHANCE = 0.56
 WEAK_ERROR_SHARE = 0.6  # Of the error of guessing one label for all.
 WEAK = (
     "These models predict the labels poorly, so many flags may be their mistakes. "
-    "Use more faces or a stronger recipe"
+    "Use more data or a stronger recipe"
 )
 
 
@@ -66,8 +68,8 @@ def audit(
     """List the labels that are likely to be wrong, as `spdrf audit` does.
 
     Args:
-        data: A data set's folder or zip, a label file, or a faces.h5.
-        recipe: A recipe's name or folder. By default clip_frozen.
+        data: A data set's folder or zip, a label file, a faces.h5, or an .npz of features.
+        recipe: A recipe's name or folder. By default clip_frozen, or features for an .npz.
         out: The folder for suspects.csv and suspects.html. A rerun goes on there.
         images: The folder or zip to search for a label file's images.
         columns: A label file's column for each role, as in {"age": "years"}.
@@ -86,7 +88,7 @@ def audit(
     """
     options = Options(
         str(data),
-        str(recipe or DEFAULT_RECIPE),
+        str(recipe or default_recipe(data)),
         (METHOD,),
         str(weights) if weights else None,
         protocol="none",
@@ -102,7 +104,7 @@ def audit(
     with Progress(quiet) as progress, ExitStack() as held:
         plan, here = resolve(options, Path(out), Inputs()), Workers()
         held.enter_context(launch.opened(plan, progress))
-        faces, fold = plan.data.faces, plan.fold(0)
+        faces, fold = plan.data.samples, plan.fold(0)
         outputs = Outputs(Path(out), _is_an_audit(Path(out)))
         launch.carry_out([plan], here, launch.prepare(plan, here, progress), progress)
         predictions = plan.schedule(METHOD, 0).paces[-1].folder.scores().age
@@ -120,10 +122,12 @@ def audit(
         if any(faces.boxes):
             names += BOX_COLUMNS
             values += zip(*(box or [""] * 4 for box in faces.boxes), strict=True)
-        names += [ROW_COLUMN, IMAGES_COLUMN, KIND_COLUMN]
+        names.append(ROW_COLUMN)
         values.append(range(len(faces)))
-        values.append([str(images_of(Path(data), options.reading))] * len(faces))
-        values.append([AGES if faces.labels_are_ages else NOT_AGES] * len(faces))
+        if isinstance(faces, Faces):
+            names += [IMAGES_COLUMN, KIND_COLUMN]
+            values.append([str(images_of(Path(data), options.reading))] * len(faces))
+            values.append([AGES if faces.labels_are_ages else NOT_AGES] * len(faces))
         rows = ([column[row] for column in values] for row in order)
         with outputs.writing("suspects.csv") as scratch:
             write_csv(scratch, names, rows)
@@ -138,15 +142,16 @@ def audit(
         weak = error > WEAK_ERROR_SHARE * blind_error or wrong.share >= MOST_WRONG
         summary |= {"median_error": error, "warning": WEAK if weak else None}
         if label_noise:
-            summary |= _against_the_truth(flagged, fold, np.abs(fold.labels - faces.labels))
+            summary |= _against_the_truth(flagged, fold, faces)
         RunFolder(Path(out)).write_json("audit.json", summary)
         shown = order[: int(np.clip(flagged.sum(), FEWEST_SHOWN, MOST_SHOWN))]
         suspects = [
             {name: column[row] for name, column in zip(names, values, strict=True)}
-            | {"image": thumbnail(face)}
-            for row, face in zip(shown, faces.images(shown), strict=True)
+            | {"image": image}
+            for row, image in zip(shown, thumbnails(faces, shown), strict=True)
         ]
-        write_page(outputs, "suspects.html", "audit", data=data, suspects=suspects, **summary)
+        page = summary | {"data": data, "suspects": suspects, "of_faces": isinstance(faces, Faces)}
+        write_page(outputs, "suspects.html", "audit", **page)
         progress.say(_describe(summary) + f"\n{outputs.describe_written(OUTPUTS)}")
     return summary
 
@@ -155,9 +160,11 @@ def _is_an_audit(out: Path) -> bool:
     return (out / "audit.json").exists() and RunFolder(out).exists
 
 
-def _against_the_truth(flagged: Mask, fold: Fold, offsets: np.ndarray) -> Json:
-    far = offsets > FAR_YEARS
+def _against_the_truth(flagged: Mask, fold: Fold, given: Samples) -> Json:
+    far_by = FAR_YEARS if given.labels_are_ages else float(given.labels.std())
+    far = np.abs(fold.labels - given.labels) > far_by
     return {
+        "far_by": far_by,
         "far_labels_flagged": float(flagged[far].mean()) if far.any() else None,
         "flags_corrupted": float(fold.corrupted[flagged].mean()) if flagged.any() else None,
     }
@@ -169,10 +176,13 @@ def _describe(summary: Json) -> str:
         f"About {summary['wrong_share']:.0%} seem wrong in all, counting those too near to tell"
     )
     for name, words in (
-        ("far_labels_flagged", f"of the labels moved by over {FAR_YEARS} are flagged"),
+        (
+            "far_labels_flagged",
+            f"of the labels moved by over {summary.get('far_by', 0):.3g} are flagged",
+        ),
         ("flags_corrupted", "of the flagged labels had been moved"),
     ):
         if summary.get(name) is not None:
             text += f"\n{summary[name]:.1%} {words}"
-    text += f"\nOn people that a model never saw, the median error is {summary['median_error']:.3g}"
+    text += f"\nBy models that never saw them, the median error is {summary['median_error']:.3g}"
     return text + (f"\n{WEAK}" if summary["warning"] else "")

@@ -31,9 +31,10 @@ from spdrf.stats.splits import PROTOCOLS
 PATH = click.Path(path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 RECIPES = (
-    "clip_frozen, demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder.  "
-    "[default: clip_frozen; demo without --data]"
+    "clip_frozen, features, demo, vgg16_frozen, vgg16_small, resnet18, vgg_face, or a folder.  "
+    "[default: clip_frozen; features for an .npz; demo without --data]"
 )
+DATA = "A data set, a faces.h5, or an .npz of features."
 STOPPED = 130
 
 Command = Callable[..., None]
@@ -152,7 +153,7 @@ def prepare(**arguments: Any) -> None:
 
 
 @main.command()
-@click.option("--data", type=PATH, help="A data set or faces.h5.  [default: synthetic faces]")
+@click.option("--data", type=PATH, help=f"{DATA}  [default: synthetic faces]")
 @click.option("--recipe", metavar="NAME|FOLDER", help=RECIPES)
 @click.option("--out", type=PATH, help="The run's folder; a rerun resumes.  [default: runs/RECIPE]")
 @weights_option
@@ -214,7 +215,7 @@ def train(gpus: list[int] | None, engine: str | None, precision: str | None, **r
 
 @main.command()
 @model_options
-@click.argument("photos", metavar="IMAGE|FOLDER...", type=PATH, nargs=-1, required=True)
+@click.argument("photos", metavar="IMAGE|FOLDER|FILE.npz...", type=PATH, nargs=-1, required=True)
 @click.option("--csv", type=PATH, help="Write the rows here, and not to the terminal.")
 @click.option(
     "--draw", "pictures", type=FOLDER, help="Draw boxes and distributions into this folder."
@@ -238,12 +239,15 @@ def predict(
     min_face: int | None,
     **hardware: Any,
 ) -> None:
-    """Estimate the age of every face, with a 90% interval."""
+    """Estimate the age of every face, or the label of every row, with a 90% interval."""
     if csv:
         Outputs(csv.parent).refuse_users([csv.name])
     model = Model(run, method, fold, Hardware(**hardware))
     click.echo(f"Model: {model}")
+    if pictures and model.card.space:
+        raise SpdrfError("--draw is for faces, but this model reads features")
     unreadable = []
+    columns = prediction.OF_FEATURES if model.card.space else {x: x for x in prediction.COLUMNS}
 
     def rows() -> Iterator[list[object]]:
         found = prediction.predictions(
@@ -256,17 +260,13 @@ def predict(
                 unreadable.extend([] if note == prediction.NO_FACE else [path])
             elif pictures:
                 draw(model, faces, pictures)
-            yield from ([getattr(face, name) for name in prediction.COLUMNS] for face in faces)
+            yield from ([getattr(face, name) for name in columns.values()] for face in faces)
             for face in faces if not (csv or note) else []:
-                interval = f" (90%: {_short(face.low)} to {_short(face.high)})"
-                said = _short(face.age) + ("" if math.isnan(face.low) else interval)
-                click.echo(
-                    "; ".join(filter(None, [f"{path}: face {face.face}: {said}", face.note]))
-                )
+                click.echo(_line(face))
 
     if csv:
         with Outputs(csv.parent).writing(csv.name) as scratch:
-            write_csv(scratch, prediction.COLUMNS, rows())
+            write_csv(scratch, list(columns), rows())
         click.echo(f"Wrote {csv}")
     else:
         sum(1 for _ in rows())
@@ -276,7 +276,7 @@ def predict(
 
 @main.command()
 @model_options
-@click.option("--data", type=PATH, required=True, help="A data set or faces.h5.")
+@click.option("--data", type=PATH, required=True, help=DATA)
 @click.option("--out", type=FOLDER, default="evaluation", show_default=True)
 @source_options
 @other_people_option
@@ -293,12 +293,20 @@ def evaluate(
     evaluation.evaluate(run, hardware=Hardware(gpu, engine, precision), **rest)
 
 
+def _line(each: prediction.Prediction) -> str:
+    is_face = each.face is not None
+    age, low, high = (_short(x) if is_face else f"{x:.7g}" for x in (each.age, each.low, each.high))
+    said = age if math.isnan(each.low) else f"{age} (90%: {low} to {high})"
+    name = f"{each.path}: face {each.face}" if is_face else each.path
+    return "; ".join(filter(None, [f"{name}: {said}", each.note]))
+
+
 def _short(label: float) -> str:
     return f"{label:.1f}" if abs(label) >= 1 or not label else f"{label:.2g}"
 
 
 @main.command()
-@click.option("--data", type=PATH, required=True, help="A data set or faces.h5.")
+@click.option("--data", type=PATH, required=True, help=DATA)
 @click.option("--recipe", metavar="NAME|FOLDER", help=RECIPES)
 @click.option("--out", type=PATH, required=True, help="The audit's folder; a rerun resumes.")
 @weights_option
@@ -338,14 +346,21 @@ def export(
     if not (onnx or caffe):
         raise click.UsageError("give --onnx FILE or --caffe FOLDER")
     model = Model(run, method, fold)
-    side = model.face_size
     click.echo(f"Model: {model}")
+    side = model.face_size
+    onnx_input = f"`face` is N x {side} x {side} x 3 bytes, BGR"
+    caffe_input = f"`face` is N x 3 x {side} x {side}, BGR from 0 to 255"
+    if space := model.card.space:
+        onnx_input = caffe_input = f"`features` is N x {space.width} floats"
+        if space.origin:
+            onnx_input = f"`features` is N x {space.width} doubles"
+            caffe_input += ", from which you first subtract space.origin of model.json"
     if onnx:
         model.export(onnx)
-        click.echo(f"Wrote {onnx}; its input `face` is N x {side} x {side} x 3 bytes, BGR")
+        click.echo(f"Wrote {onnx}; its input {onnx_input}")
     if caffe:
         model.export_caffe(caffe)
-        click.echo(f"Wrote {caffe}; its input `face` is N x 3 x {side} x {side}, BGR from 0 to 255")
+        click.echo(f"Wrote {caffe}; its input {caffe_input}")
 
 
 @main.command()

@@ -11,12 +11,11 @@ from spdrf.base.files import Json, read_json, write_csv, write_json
 from spdrf.base.outputs import Outputs
 from spdrf.base.progress import Progress
 from spdrf.data.ages import are_years_apart
-from spdrf.data.face_store import load_faces
-from spdrf.data.faces import Faces
 from spdrf.data.groups import groups_of, parse_by
 from spdrf.data.identities import Exposure, Identities, Seen
 from spdrf.data.people import person_keys
 from spdrf.data.photos import Reading
+from spdrf.data.samples import Samples
 from spdrf.inference.model import Model
 from spdrf.net import backend, methods
 from spdrf.net.backend import Hardware
@@ -56,7 +55,7 @@ def evaluate(
 
     Args:
         model: A run, an exported folder or a Model.
-        data: A data set's folder or zip, a label file, or a faces.h5.
+        data: A data set's folder or zip, a label file, a faces.h5, or an .npz of features.
         out: The folder for predictions.csv, results.json and report.html.
         method: Which of the run's methods, as for Model.
         fold: Which of its folds.
@@ -82,7 +81,7 @@ def evaluate(
         progress.say(f"Model: {model}")
         _refuse_another(outputs.folder, model, source)
         reading = Reading.of(images, columns, skip_bad, min_face, parse_by(by))
-        faces = load_faces(source, model.face_size, model.framing, reading)
+        faces = model.card.loader.load(source, reading)
         reading.refuse_unused(faces.options_used, source)
         exposure = Identities(faces).exposure(model.seen() or Seen.unrecorded(), other_people)
         tested, left_out = _faces_to_test(model, exposure, skip_seen)
@@ -138,7 +137,7 @@ def _faces_to_test(model: Model, exposure: Exposure, skip_seen: bool) -> tuple[M
     tested = marks == TEST if TEST in faces.splits else np.ones(len(faces), bool)
     unseen = tested & ~exposure.seen
     if not unseen.any() or (not skip_seen and (unseen != tested).any()):
-        skipping = f"--skip-seen tests it on the other {unseen.sum()} faces"
+        skipping = f"--skip-seen tests it on the other {unseen.sum()} {faces.noun}"
         raise SpdrfError(
             f"the model has trained on {exposure.describe(tested, 'test')}, so the test would "
             f"flatter it. {skipping if unseen.any() else 'Test it on other people'}"
@@ -147,7 +146,7 @@ def _faces_to_test(model: Model, exposure: Exposure, skip_seen: bool) -> tuple[M
     return unseen, int((tested & ~unseen).sum())
 
 
-def _describe(faces: Faces, source: Path, tested: Mask, left_out: int) -> str:
+def _describe(faces: Samples, source: Path, tested: Mask, left_out: int) -> str:
     said = [briefing.describe_faces(faces, source), *briefing.remarks_on(faces)]
     if unmarked := len(faces) - int(tested.sum()) - left_out:
         said.append(f"{unmarked} that are not marked test are left out")
@@ -162,7 +161,9 @@ def _data(source: Path, exposure: Exposure, tested: Mask) -> Data:
     return Data.of(str(source), exposure.faces, people_known(subjects), seen)
 
 
-def _results(model: Model, own: MethodResults, data: Data, faces: Faces, left_out: int) -> Results:
+def _results(
+    model: Model, own: MethodResults, data: Data, faces: Samples, left_out: int
+) -> Results:
     card = model.card
     origin = Evaluated(
         str(model.path), methods.to_block(model.method), list(card.label_range), left_out
@@ -176,6 +177,7 @@ def _results(model: Model, own: MethodResults, data: Data, faces: Faces, left_ou
         "seed": None,
         "label_noise": 0.0,
         "labels_are_ages": card.labels_are_ages,
+        "features": card.space and card.space.to_json(),
     }
     return Results(
         {card.method.name: own}, data, origin, model.hardware.device, precision, settings

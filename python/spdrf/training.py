@@ -19,7 +19,7 @@ from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes, find_recipe, load_recipe
 from spdrf.run import concluding, launch, sweep
 from spdrf.run.inputs import Inputs
-from spdrf.run.options import DEFAULT_RECIPE, DEMO, Options
+from spdrf.run.options import Options, default_recipe
 from spdrf.run.plan import Plan
 from spdrf.run.planning import resolve
 from spdrf.run.run_folder import RunFolder
@@ -59,8 +59,10 @@ def train(
     """Train and test, or go on doing so, as `spdrf train` does.
 
     Args:
-        data: A data set's folder or zip, a label file, or a faces.h5. None draws synthetic faces.
-        recipe: A recipe's name or folder. By default clip_frozen, or demo without `data`.
+        data: A data set's folder or zip, a label file, a faces.h5, or an .npz of features. None
+            draws synthetic faces.
+        recipe: A recipe's name or folder. By default clip_frozen; features for an .npz; and demo
+            without `data`.
         out: The run's folder. By default runs/RECIPE.
         weights: A .caffemodel, a run, an exported folder or hf:REPO[@REVISION] to start from. By
             default the recipe's.
@@ -104,7 +106,7 @@ def train(
     workers = Workers.of(jobs, scheduler, gpus or ([] if hardware.gpu is None else [hardware.gpu]))
     options = Options(
         data=None if data is None else str(data),
-        recipe=str(recipe or (DEMO if data is None else DEFAULT_RECIPE)),
+        recipe=str(recipe or default_recipe(data)),
         methods=None if methods is None else tuple(dict.fromkeys(methods)),
         weights=str(weights) if weights else None,
         test_data=None if test_data is None else str(test_data),

@@ -13,6 +13,7 @@ from spdrf.net import heads
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = {name: getattr(x, name) for x in (spdrf, rules, heads) for name in x.__all__}
+PUBLIC["SelfPacedForestRegressor"] = spdrf.SelfPacedForestRegressor
 del PUBLIC["Method"]  # pace.proto explains its fields.
 
 
@@ -20,7 +21,8 @@ del PUBLIC["Method"]  # pace.proto explains its fields.
 def test_a_public_name_documents_its_parameters(name):
     public = PUBLIC[name]
     members = vars(public) if inspect.isclass(public) else {}
-    members = [getattr(public, x) for x in members if not x.startswith("_")]
+    # scikit-learn adds each set_METHOD_request, with a docstring in its own style.
+    members = [getattr(public, x) for x in members if not re.fullmatch("_.*|set_.*_request", x)]
     for each in [public, *(x for x in members if inspect.isfunction(x) or type(x) is property)]:
         assert each.__doc__, each
         if dataclasses.is_dataclass(each):

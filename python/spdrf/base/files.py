@@ -11,6 +11,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from spdrf.base.errors import SpdrfError
 Json = dict[str, Any]
 
 log = logging.getLogger("spdrf")
+_own_cache: ContextVar[Path | None] = ContextVar("cache", default=None)
 
 
 @contextmanager
@@ -104,12 +106,11 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object
         table.writerows(map(as_cell, row) for row in rows)
 
 
-def read_csv(path: Path) -> list[dict[str, str]]:
+def read_csv(path: Path) -> Iterator[dict[str, str]]:
     """Of one of our own, or nothing if it is gone."""
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        return list(csv.DictReader(file, restval=""))
+    if path.exists():
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            yield from csv.DictReader(file, restval="")
 
 
 def checksum(path: Path) -> int:
@@ -148,9 +149,21 @@ def require_space(folder: Path, size: float, purpose: str) -> None:
         )
 
 
+@contextmanager
+def caching_in(folder: Path) -> Iterator[None]:
+    """For this thread, in place of the user's cache."""
+    token = _own_cache.set(folder)
+    try:
+        yield
+    finally:
+        _own_cache.reset(token)
+
+
 def cache_folder() -> Path:
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("SPDRF_CACHE") or user_cache / "spdrf").absolute()
+    return Path(
+        _own_cache.get() or os.environ.get("SPDRF_CACHE") or user_cache / "spdrf"
+    ).absolute()
 
 
 def cache_path(kind: str, key: object) -> Path:

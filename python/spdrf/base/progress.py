@@ -41,6 +41,11 @@ def _line_is_due(now: float, started: float, said_at: float) -> bool:
     return now - said_at >= max(SECONDS_BETWEEN_LINES, (now - started) / 4)
 
 
+def digits_for(error: float | None) -> str:
+    """The format for errors of about that size."""
+    return ".3f" if 0.1 <= (error or 1) < 1000 else ".3g"
+
+
 def _number(value: float | None, pattern: str) -> str:
     return "-" if value is None else pattern.format(value)
 
@@ -126,8 +131,10 @@ class Progress:
                 f"{row['share']:.0%}",
                 _number(row["lambda"], "{:.2f}"),
                 row["capped"],
-                _number(row.get("validation_mae"), "{:.3f}"),
-                _number(row.get("mae"), "{:.3f}"),
+                *(
+                    _number(row.get(x), f"{{:{digits_for(row.get(x))}}}")
+                    for x in ("validation_mae", "mae")
+                ),
                 _number(row.get("cs5"), "{:.1f}%"),
                 f"{row['seconds']:.1f}s",
                 self._time_left(),

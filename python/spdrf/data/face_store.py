@@ -21,17 +21,7 @@ from spdrf.data import detection, images, names
 from spdrf.data.copies import LOOK_BYTES
 from spdrf.data.cutting import MainFace, digest_of, in_parallel, main_face, or_problem, read_photo
 from spdrf.data.detection import Glance
-from spdrf.data.faces import (
-    NO_LOOK,
-    REMARK,
-    SKIPPED,
-    About,
-    Face,
-    Faces,
-    FaceTable,
-    is_faces_file,
-    read_faces,
-)
+from spdrf.data.faces import NO_LOOK, About, Face, Faces, FaceTable, is_faces_file, read_faces
 from spdrf.data.framing import EYE_TARGETS, Framing, framing_like, sampled_rows
 from spdrf.data.images import Image
 from spdrf.data.intake import (
@@ -43,6 +33,7 @@ from spdrf.data.intake import (
 )
 from spdrf.data.locating import StoredFaces
 from spdrf.data.photos import Photo, Reading, Source
+from spdrf.data.samples import REMARK, SKIPPED
 from spdrf.data.sources import find_photos
 
 NOTE = np.dtype([("found", "u2"), ("small", "?"), ("look", "i1", LOOK_BYTES), ("glance", "f8", 6)])

@@ -21,6 +21,7 @@ from spdrf.data.ages import look_like_ages
 from spdrf.data.copies import LOOK_BYTES, Looks, copies_within, look_of
 from spdrf.data.framing import Framing
 from spdrf.data.images import Image
+from spdrf.data.samples import Samples
 from spdrf.stats.splits import linked_groups
 
 FORMAT = 1
@@ -28,9 +29,6 @@ LARGEST_SIDE = 1024
 BYTES_AT_ONCE = 1 << 22
 TEXTS = ("path", "subject", "photo", "split")
 NO_LOOK = np.zeros(LOOK_BYTES, np.int8)
-# The kinds of note.
-SKIPPED, NO_FACE, REMARK = "skipped", "no face", "remark"
-SEVERAL_FACES, SMALL_FACE = "several faces", "small face"
 
 
 class Face(NamedTuple):
@@ -54,27 +52,17 @@ class About:
     labels_are_ages: bool | None = None  # None leaves it to their values.
 
 
-@dataclass(frozen=True)
-class Faces:
+@dataclass(frozen=True, kw_only=True)
+class Faces(Samples):
     """All of a faces.h5 but the images, which stay on disk."""
 
-    file: Path
     side: int
-    labels: NDArray[np.float64]
-    paths: list[str]
-    subjects: list[str]
     photos: list[str]
-    splits: list[str]
     framing: Framing | None
-    notes: list[tuple[str, str]]
-    labels_are_ages: bool
-    kind_is_stated: bool  # Or else only the labels' values say whether they are ages.
-    boxes: list[tuple[float, ...]]
-    groups: list[tuple[tuple[str, str], ...]]
-    options_used: frozenset[str] = frozenset()  # By the reading of its source.
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    @property
+    def noun(self) -> str:
+        return "faces"
 
     def __iter__(self) -> Iterator[Face]:
         return self.with_images(self.images())
@@ -89,9 +77,6 @@ class Faces:
             self.framing, list(self.notes), self.labels_are_ages if self.kind_is_stated else None
         )
 
-    def noted(self, kind: str) -> list[str]:
-        return [text for own, text in self.notes if own == kind]
-
     def images(self, rows: Iterable[int] | None = None) -> Iterator[Image]:
         with h5py.File(self.file) as file:
             refuse_a_short_store(file["image"])
@@ -104,7 +89,6 @@ class Faces:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with any face, label or person."""
         digest = hashlib.sha256(repr((self.paths, self.subjects, self.photos)).encode())
         digest.update(self.labels.tobytes())
         for image in self.images():
@@ -124,7 +108,6 @@ class Faces:
 
     @cached_property
     def copies(self) -> NDArray[np.int64]:
-        """Equal for copies of one photograph."""
         with h5py.File(self.file) as file:
             stored = file["copies"][:] if "copies" in file else None
         return _copy_groups(self.photos, self.looks) if stored is None else stored
@@ -158,8 +141,9 @@ def read_faces(path: Path) -> Faces:
     are_ages = look_like_ages(labels) if stated is None else bool(stated)
     paths, subjects, photos, splits = texts
     return Faces(
-        path.absolute(), side, labels, paths, subjects, photos, splits, framing, notes, are_ages,
-        stated is not None, boxes, groups,
+        file=path.absolute(), side=side, labels=labels, paths=paths, subjects=subjects,
+        photos=photos, splits=splits, framing=framing, notes=notes, labels_are_ages=are_ages,
+        kind_is_stated=stated is not None, boxes=boxes, groups=groups,
     )  # fmt: skip
 
 

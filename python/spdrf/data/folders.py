@@ -23,7 +23,8 @@ UNREAD = {
         "is an archive other than a zip; unpack it, and give what it holds"
     ),
     (".mat",): f"is a MATLAB file{AS_CSV}. IMDB-WIKI's file names are read without one",
-    (".npy", ".npz"): f"holds NumPy arrays{AS_CSV}",
+    (".npy",): f"is one NumPy array{AS_CSV}. For features, use np.savez(FILE, features=X, label=y)",
+    (".npz",): "holds NumPy arrays, and no photographs; give it to `spdrf train` as --data",
     (".parquet", ".arrow", ".feather"): f"is a binary table{AS_CSV}, as with pandas' to_csv",
     (".pkl", ".pickle", ".pt", ".pth"): f"is a pickle, which is never opened{AS_CSV}",
 }

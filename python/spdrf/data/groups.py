@@ -7,7 +7,7 @@ import numpy as np
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data import names
-from spdrf.data.faces import Faces
+from spdrf.data.samples import Samples
 from spdrf.stats.splits import Mask
 
 Groups = dict[str, list[str]]  # For each column, each face's value.
@@ -37,7 +37,7 @@ def parse_by(by: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(str.strip, columns))))
 
 
-def groups_of(faces: Faces, by: Sequence[str], tested: Mask, source: object) -> Groups:
+def groups_of(faces: Samples, by: Sequence[str], tested: Mask, source: object) -> Groups:
     """Those of the columns `by`, then any others that the file names give.
 
     Every face that is `tested` needs a value in each column. `source` is where those came from.
@@ -50,7 +50,8 @@ def groups_of(faces: Faces, by: Sequence[str], tested: Mask, source: object) -> 
         needed = lacking if lacking.all() else lacking & tested
         if needed.any() and not (in_names and set(np.array(in_names)[needed]) != {UNKNOWN}):
             raise SpdrfError(
-                f"--by needs a label file with a column '{column}', which {source} is not"
+                f"--by needs a label file with a column '{column}', or an .npz with that array, "
+                f"which {source} is not"
             )
         fallback = in_names or [""] * len(faces)
         values = [y if x is None else x for x, y in zip(listed, fallback, strict=True)]

@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,10 @@ from numpy.typing import NDArray
 from spdrf.data import names
 from spdrf.data.copies import LOOK_BYTES, Looks, copies_between
 from spdrf.data.faces import Faces
+from spdrf.data.features import Features
 from spdrf.data.folders import without_endings
 from spdrf.data.people import person_keys
+from spdrf.data.samples import Samples
 
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
@@ -83,7 +86,7 @@ class Seen:
 class Exposure:
     """What a model has seen of a data set. Each mask has an entry for each face."""
 
-    faces: Faces
+    faces: Samples
     photos: Mask  # It has seen the photograph, or a copy.
     people: Mask
     checked: Mask  # Had it seen the face's person, that would have been found.
@@ -97,7 +100,7 @@ class Exposure:
         """Those of these faces that it has seen, or nothing if there are none."""
         faces = self.faces
         found = {
-            "faces": [faces.paths[row] for row in np.flatnonzero(self.photos & among)],
+            faces.noun: [faces.paths[row] for row in np.flatnonzero(self.photos & among)],
             "people": sorted({faces.subjects[row] for row in np.flatnonzero(self.people & among)}),
         }
         return " and ".join(
@@ -119,25 +122,33 @@ class Exposure:
 class Identities:
     """Those of one data set's faces."""
 
-    def __init__(self, faces: Faces) -> None:
+    def __init__(self, faces: Samples) -> None:
         self._faces = faces
-        # Faces that came from no file, as drawn ones do, are known by their pixels.
-        from_files = all(map(FILE_DIGEST.fullmatch, faces.photos))
-        self._photos = keys_of("photo", faces.photos if from_files else faces.pixel_digests)
+        if isinstance(faces, Features):
+            self._photos = faces.keys
+        elif isinstance(faces, Faces):
+            # Faces that came from no file, as drawn ones do, are known by their pixels.
+            from_files = all(map(FILE_DIGEST.fullmatch, faces.photos))
+            self._photos = keys_of("photo", faces.photos if from_files else faces.pixel_digests)
 
     def of(self, rows: Mask) -> Seen:
-        faces, places = self._faces, np.flatnonzero(rows)
-        paths, subjects = ([own[row] for row in places] for own in (faces.paths, faces.subjects))
-        looks = faces.looks[rows]
-        looks = looks[looks.any(1) & (len(looks) <= MOST_LOOKS)]
-        return Seen(self._photos[rows], looks) | Seen.named(paths, subjects)
+        faces, seen = self._faces, Seen(self._photos[rows])
+        paths, subjects = (list(compress(own, rows)) for own in (faces.paths, faces.subjects))
+        if isinstance(faces, Faces):
+            looks = faces.looks[rows]
+            seen = Seen(seen.keys, looks[looks.any(1) & (len(looks) <= MOST_LOOKS)])
+        elif isinstance(faces, Features) and not faces.has_paths:  # Row numbers name nobody.
+            subjects = list(set(subjects))
+            paths = [""] * len(subjects)
+        return seen | Seen.named(paths, subjects)
 
     def exposure(self, seen: Seen, other_people: bool = False) -> Exposure:
         """With `other_people`, a name or a number from a user's own file is nobody's else."""
         faces, keys = self._faces, seen.keys[seen.keys != 0]
         by_row = keys_of_rows(faces.digest, range(len(faces)))
         photos = np.isin([self._photos, _keys_of_names(faces.paths), by_row], keys).any(0)
-        photos[copies_between(faces.looks, seen.looks)[:, 0]] = True
+        if isinstance(faces, Faces):
+            photos[copies_between(faces.looks, seen.looks)[:, 0]] = True
 
         people = _People(faces.paths, faces.subjects)
         registers = np.array(people.registers)

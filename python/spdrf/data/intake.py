@@ -8,18 +8,10 @@ from spdrf.base.errors import SpdrfError, refuse_if_any
 from spdrf.base.files import cached
 from spdrf.data import detector_nets, images
 from spdrf.data.cutting import MainFace, digest_of
-from spdrf.data.faces import (
-    LARGEST_SIDE,
-    NO_FACE,
-    REMARK,
-    SEVERAL_FACES,
-    SKIPPED,
-    SMALL_FACE,
-    About,
-    Face,
-)
+from spdrf.data.faces import LARGEST_SIDE, About, Face
 from spdrf.data.framing import ALIGNMENTS, EYE_TARGETS, Framing, framing_like, sampled_rows
 from spdrf.data.photos import Photo, Reading, Source
+from spdrf.data.samples import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE
 from spdrf.data.sources import find_photos
 
 DEFAULT_SIDE = 256

@@ -8,9 +8,10 @@ import numpy as np
 from spdrf.base.files import refuse_to_replace, replacing, write_csv
 from spdrf.data import images, names
 from spdrf.data.ages import are_years_apart
-from spdrf.data.faces import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Faces
+from spdrf.data.faces import Faces
 from spdrf.data.framing import SMALL_FACE_PIXELS
 from spdrf.data.people import person_keys
+from spdrf.data.samples import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Samples
 
 SHEET_COLUMNS, SHEET_ROWS, SHEET_SIDE = 12, 8, 96
 NOTES_SHOWN = 10
@@ -22,12 +23,12 @@ HOW_CUT = {
 }
 
 
-def count_copies(faces: Faces) -> int:
+def count_copies(faces: Samples) -> int:
     """Two boxes in one photograph are no copies."""
     return len(faces) - len(set(zip(faces.copies.tolist(), faces.boxes, strict=True)))
 
 
-def narrow_ages(faces: Faces) -> list[str]:
+def narrow_ages(faces: Samples) -> list[str]:
     """A remark on labels that are taken for ages, but may be classes or ratings."""
     if not faces.labels_are_ages or are_years_apart(faces.labels, True):
         return []

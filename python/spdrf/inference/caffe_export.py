@@ -29,8 +29,8 @@ def write_folder(deployed: Deployed, stored: StoredModel, folder: Path) -> None:
     outputs.write_text(DEPLOY, str(deployed.net))
     for name, net in ((NET, stored.net), (SCORING_NET, stored.scoring_net)):
         net = deepcopy(net)
-        for layer in nets.layers_of(net, nets.FACE_DATA):
-            layer.sample_param.source = "faces.h5"
+        for layer in nets.layers_of(net, *nets.DATA):
+            layer.sample_param.source = "features.h5" if card.space else "faces.h5"
             layer.sample_param.ClearField("weights")
         outputs.write_text(name, str(net))
     outputs.write_text(CARD, replace(card, seen=None).to_json())

@@ -5,6 +5,7 @@ layers take the views, undo the target's transform, average, and set the interva
 """
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from spdrf.net.scoring_net import without_labels
 from spdrf.stats.intervals import DEVIATIONS
 
 INPUT = "face"
+FEATURES_INPUT, PREDICTION = "features", "prediction"  # In place of `face` and `age`.
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,19 @@ class Deployed:
 def deploy(net: Message, card: ModelCard, fill: Callable[[Net, Parameters], None]) -> Deployed:
     """Of a scoring net. `fill` gives an instance the model's parameters, and others."""
     needed, scores = without_labels(net)
-    data = nets.layers_of(net, nets.FACE_DATA)[0]
-    model = [layer for layer in needed if layer.type != nets.FACE_DATA]
+    data = deepcopy(nets.data_layer(net))
+    model = [layer for layer in needed if layer.type not in nets.DATA]
     for layer in model:
         if set(layer.bottom) & set(data.top[1:]):
             raise SpdrfError(f"cannot export layer '{layer.name}': it reads the labels or weights")
     nets.free_batch(*model)
 
     builder = _Builder(backend.proto.NetParameter(name=net.name, state={"phase": "TEST"}), card)
-    builder.add_views(data)
+    if card.space:
+        scores = _freeing_names([data, *model], scores)
+        builder.add_features(data, card.space.width)
+    else:
+        builder.add_views(data)
     builder.net.layer.extend(model)
     outputs = builder.add_answers(scores)
     instance = backend.make_net(builder.net)
@@ -47,11 +53,29 @@ def deploy(net: Message, card: ModelCard, fill: Callable[[Net, Parameters], None
     return Deployed(builder.net, instance, outputs)
 
 
+def _freeing_names(layers: list[Message], scores: dict[str, str]) -> dict[str, str]:
+    """Rename any blob that is called as the input or the output is. Returns the scores' blobs."""
+
+    def renamed(blob: str) -> str:
+        return f"spdrf/own/{blob}" if blob in (FEATURES_INPUT, PREDICTION) else blob
+
+    for layer in layers:
+        layer.bottom[:], layer.top[:] = map(renamed, layer.bottom), map(renamed, layer.top)
+    return {score: renamed(blob) for score, blob in scores.items()}
+
+
 class _Builder(Arithmetic):
     def __init__(self, net: Message, card: ModelCard) -> None:
         super().__init__(net, card.target, len(card.views))
         self._card = card
         self.parameters: Parameters = {}
+
+    def add_features(self, data: Message, width: int) -> None:
+        """In place of FeatureData."""
+        rows = {"shape": [{"dim": [1, width]}]}
+        self.net.layer.add(name="spdrf/in", type="Input", top=[FEATURES_INPUT], input_param=rows)
+        self.reshaped(FEATURES_INPUT, *data.feature_param.shape[0].dim)
+        self.net.layer[-1].top[0] = data.top[0]
 
     def add_views(self, data: Message) -> None:
         """In place of FaceData. A view is one matrix across each face, and one down it."""
@@ -77,7 +101,7 @@ class _Builder(Arithmetic):
 
     def add_answers(self, scores: dict[str, str]) -> list[str]:
         age = self.answer(scores["age"])
-        answers, half = {"age": age}, None
+        answers, half = {PREDICTION if self._card.space else "age": age}, None
         if fitted := self._card.calibration:
             bent = [self.relu(self.line(age, 1, -knot)) for knot in fitted.knots]
             half = self.sum([age, *bent], [fitted.slope, *fitted.bends])

@@ -7,17 +7,19 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from spdrf.base.errors import SpdrfError
 from spdrf.base.store import check_rows
-from spdrf.data.face_store import load_faces
-from spdrf.data.faces import Face, Faces, write_faces
+from spdrf.data.faces import Face, write_faces
 from spdrf.data.identities import Seen
 from spdrf.data.images import Image
 from spdrf.data.photos import Reading
+from spdrf.data.samples import Samples
 from spdrf.inference import caffe_export
 from spdrf.inference.deploy import Deployed, deploy
 from spdrf.inference.python_layers import check_python_layers
+from spdrf.inference.rows import score_rows
 from spdrf.net import backend, nets
 from spdrf.net.backend import Hardware, Net, Parameters
 from spdrf.net.scoring import Scorer
@@ -78,7 +80,7 @@ class Model:
         """Predict each face of a data set, in its order.
 
         Args:
-            data: A data set's folder or zip, a label file, or a faces.h5.
+            data: A data set's folder or zip, a label file, a faces.h5, or an .npz of features.
             images: The folder or zip to search for a label file's images.
             columns: A label file's column for each role, as in {"age": "years"}.
             skip_bad: Leave out the lines and images that cannot be used.
@@ -88,7 +90,7 @@ class Model:
         """
         return self.score_cut(self.faces(data, images=images, columns=columns, skip_bad=skip_bad))
 
-    def score_cut(self, faces: Faces) -> Scores:
+    def score_cut(self, faces: Samples) -> Scores:
         """Predict faces that are read already.
 
         Args:
@@ -106,17 +108,17 @@ class Model:
         images: Path | str | None = None,
         columns: str | Mapping[str, str] | None = None,
         skip_bad: bool = False,
-    ) -> Faces:
+    ) -> Samples:
         """Cut and resize a data set's faces as this model's were.
 
         Args:
-            data: A data set's folder or zip, a label file, or a faces.h5.
+            data: A data set's folder or zip, a label file, a faces.h5, or an .npz of features.
             images: The folder or zip to search for a label file's images.
             columns: A label file's column for each role, as in {"age": "years"}.
             skip_bad: Leave out the lines and images that cannot be used.
         """
         reading = Reading.of(images, columns, skip_bad)
-        faces = load_faces(Path(data), self.face_size, self.framing, reading)
+        faces = self.card.loader.load(Path(data), reading)
         reading.refuse_unused(faces.options_used, data)
         return faces
 
@@ -128,6 +130,18 @@ class Model:
         """
         with self._on_disk(faces) as file, self._running(self.hardware):
             return self._scorer(len(faces)).score(file, np.zeros(len(faces)))
+
+    def score_features(self, features: ArrayLike, name: str = "the array") -> Scores:
+        """Predict samples that have no labels, by a model of features.
+
+        Args:
+            features: A row for each sample, with the columns that the model was trained on.
+            name: What an error calls them.
+        """
+        if not self.card.space:
+            raise SpdrfError(f"{name} holds features, but this model reads faces")
+        with self._running(self.hardware):
+            return score_rows(self._scorer(1), self.card.space, np.asarray(features), name)
 
     def seen(self) -> Seen | None:
         """The photographs and people that it trained on, where that is recorded."""
@@ -205,6 +219,8 @@ class Model:
 
     @contextmanager
     def _on_disk(self, faces: Sequence[Image]) -> Iterator[Path]:
+        if self.card.space:
+            raise SpdrfError("this model reads features, and not faces; use score_features")
         with tempfile.TemporaryDirectory() as scratch:
             write_faces(Path(scratch, "faces.h5"), self.face_size, (Face(x, 0) for x in faces))
             yield Path(scratch, "faces.h5")

@@ -13,7 +13,7 @@ import numpy as np
 from spdrf.base import progress
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import log
-from spdrf.data import images
+from spdrf.data import arrays, images
 from spdrf.data.cutting import in_parallel, or_problem
 from spdrf.data.detection import check_least_face
 from spdrf.data.folders import Folder
@@ -42,6 +42,11 @@ COLUMNS = [
     "trained_from",
     "trained_to",
 ]
+
+# For features: each column's heading, and the field that it shows.
+OF_FEATURES = {"path": "path", "prediction": "age"} | {
+    name: name for name in ("low", "high", "method", "fold", "trained_from", "trained_to")
+}
 
 # A path to an image or a folder, a file's bytes, an array or a PIL image; or several of those.
 Photos = Any
@@ -99,14 +104,15 @@ def predict(
     Args:
         model: A Model, a run or an exported folder.
         photos: An image, a folder of images, or several of either. An image is a path, a file's
-            bytes, a PIL image or an array.
+            bytes, a PIL image or an array. A model of features takes an .npz, several, or an array.
         align: "auto" cuts faces as in training, "detect" always searches for them, and "none"
             takes each image whole.
         channels: The order of an array's channels, "RGB" or "BGR".
         min_face: The width of the smallest face to search for, in pixels.
 
     Returns:
-        One entry for each face, and one for each image that gives none.
+        One entry for each face, and one for each image that gives none; or one for each row of
+        features, whose `age` is the prediction.
     """
     if channels not in ("RGB", "BGR"):
         raise SpdrfError(f"channels must be RGB or BGR, not '{channels}'")
@@ -126,13 +132,18 @@ def predictions(
     min_face: int | None = None,
 ) -> Iterator[Prediction]:
     check_least_face(min_face)
+    least, greatest = model.card.label_range
+    blank = Prediction("", model.method.name, model.fold, trained_from=least, trained_to=greatest)
+    if model.card.space:
+        if align != "auto" or min_face:
+            raise SpdrfError("--align and --min-face are for faces, but this model reads features")
+        yield from _of_features(model, photos, blank)
+        return
     framing, given = _framing(model, align), _each_image(photos, on_remark)
     if min_face and not framing.eyes:
         raise SpdrfError("--min-face needs a search for faces; give --align detect")
     results = in_parallel(or_problem(lambda photo: _cut(photo, framing, channels, min_face)), given)
     named = zip(_names(given), progress.tracked(results, len(given), "images"), strict=True)
-    least, greatest = model.card.label_range
-    blank = Prediction("", model.method.name, model.fold, trained_from=least, trained_to=greatest)
     while some := list(itertools.islice(named, PHOTOS_AT_ONCE)):
         cuts = [cut for _, result in some if isinstance(result, list) for cut in result]
         answers = _answers(model, framing, cuts, blank)
@@ -141,6 +152,26 @@ def predictions(
                 yield replace(blank, path=name, note=str(result or NO_FACE))
             else:
                 yield from (replace(next(answers), path=name, face=x) for x in range(len(result)))
+
+
+def _of_features(model: Model, given: Any, blank: Prediction) -> Iterator[Prediction]:
+    """Of an array, or of one .npz or several."""
+    several = isinstance(given, list | tuple) and all(isinstance(x, str | PathLike) for x in given)
+    for source in given if several else [given]:
+        if not isinstance(source, str | PathLike):
+            scores = model.score_features(source)
+            paths = list(map(str, range(len(scores.age))))
+        elif arrays.is_array_file(source):
+            with arrays.opened(Path(source)) as file:
+                scores = model.score_features(file.features(), file.describe(arrays.FEATURES))
+                paths = file.paths(len(scores.age))
+                if several and len(given) > 1 and arrays.PATH not in file.names:
+                    paths = [f"{source}:{row}" for row in paths]
+        else:
+            raise SpdrfError(f"this model reads features from a FILE.npz, which {source} is not")
+        numbers = (values.tolist() for values in (scores.age, *model.interval(scores)))
+        for path, age, low, high in zip(paths, *numbers, strict=True):
+            yield replace(blank, path=path, age=age, low=low, high=high)
 
 
 def _answers(
@@ -206,6 +237,8 @@ def _each_image(photos: Photos, on_remark: Callable[[str], object]) -> list[Any]
         path = Path(photos)
         if not path.exists():
             raise SpdrfError(f"{path}: no such file or folder")
+        if arrays.is_array_file(path):
+            raise SpdrfError(f"{path} holds features, but this model reads faces")
         if not path.is_dir():
             return [str(path)]
         names = Folder(path).names()

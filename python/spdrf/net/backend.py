@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -87,11 +88,12 @@ class Hardware:
 
 
 _running: list[tuple[Hardware, Path | str, int]] = []
+_one_thread = threading.RLock()
 
 
 @contextmanager
 def running(hardware: Hardware, log: Path | str = os.devnull, shards: int = 0) -> Iterator[None]:
-    """Set all of Caffe's global state for a while.
+    """Set all of Caffe's global state for a while, during which other threads wait.
 
     Sums are split into `shards` pieces whatever the threads, or with 0 into one for each thread.
     """
@@ -102,14 +104,15 @@ def running(hardware: Hardware, log: Path | str = os.devnull, shards: int = 0) -
         _caffe.set_shards(shards)
         hardware.activate()
 
-    _caffe.set_tuning_folder(str(cache_folder()))
-    _running.append((hardware, log, shards))
-    try:
-        apply(*_running[-1])
-        yield
-    finally:
-        _running.pop()
-        apply(*_running[-1] if _running else (Hardware(), os.devnull, 0))
+    with _one_thread:
+        _caffe.set_tuning_folder(str(cache_folder()))
+        _running.append((hardware, log, shards))
+        try:
+            apply(*_running[-1])
+            yield
+        finally:
+            _running.pop()
+            apply(*_running[-1] if _running else (Hardware(), os.devnull, 0))
 
 
 @functools.cache

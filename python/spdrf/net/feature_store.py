@@ -28,11 +28,11 @@ TRUNK_BATCH = 16  # More would take memory, and be no faster.
 
 
 class FeatureStore:
-    def __init__(self, network: Network, model: Net) -> None:
+    def __init__(self, network: Network, model: Net, faces: Faces) -> None:
         """`model` has the parameters. After the views that scoring takes come random ones."""
         net, trunk = network.net, network.trunk
         assert trunk
-        self._net, self._trunk, self._model = net, trunk, model
+        self._net, self._trunk, self._model, self._faces = net, trunk, model, faces
         drawn = range(network.cached_views - len(network.views))
         self._readers = [_reader(net, view) for view in network.views]
         self._readers += [_reader(net, None, number) for number in drawn]
@@ -59,17 +59,17 @@ class FeatureStore:
         definition.ClearField("name")
         return nets.in_phase(definition, "TEST")
 
-    def count_missing(self, faces: Faces) -> int:
-        return self._store.count_missing(self._keys(faces))
+    def count_missing(self) -> int:
+        return self._store.count_missing(self._keys())
 
-    def file_for(self, faces: Faces) -> Path:
+    def file(self) -> Path:
         """What FeatureData reads."""
-        keys = self._keys(faces)
+        faces, keys = self._faces, self._keys()
 
         def compute(positions: list[int]) -> Iterator[tuple[NDArray[np.float32], int]]:
             for view, own in itertools.groupby(positions, lambda x: x // len(faces)):
                 seeds = {x % len(faces): int.from_bytes(keys[x][:4]) for x in own}
-                yield from ((row, 0) for row in self._computed(faces, view, seeds))
+                yield from ((row, 0) for row in self._computed(view, seeds))
 
         by_view, _ = self._store.fetch(keys, compute, "frozen features")
         places = by_view.reshape(-1, len(faces)).T.ravel()
@@ -84,19 +84,18 @@ class FeatureStore:
         ).hexdigest()
         return cached("features", (str(self._store.folder), contents), write)
 
-    def _keys(self, faces: Faces) -> list[bytes]:
+    def _keys(self) -> list[bytes]:
         """View by view."""
         views = [prototxt.digest(reader).encode() for reader in self._readers]
         return [
             hashlib.sha256(view + pixels).digest()[:KEY_BYTES]
             for view in views
-            for pixels in faces.pixel_digests
+            for pixels in self._faces.pixel_digests
         ]
 
-    def _computed(
-        self, faces: Faces, view: int, seeds: dict[int, int]
-    ) -> Iterator[NDArray[np.float32]]:
+    def _computed(self, view: int, seeds: dict[int, int]) -> Iterator[NDArray[np.float32]]:
         """For the rows that `seeds` names, in order. A random view follows from its row's seed."""
+        faces = self._faces
         weight, seed = np.zeros((2, len(faces)))
         weight[list(seeds)], seed[list(seeds)] = 1, list(seeds.values())
         with scoring.sample_file(weight=weight, seed=seed) as chosen:

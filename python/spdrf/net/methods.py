@@ -15,7 +15,8 @@ from spdrf.rules.likelihood import Likelihood
 from spdrf.rules.method import Kind
 
 PAPERS = ("drf", "sp", "sp-capped")
-MOST_PACES = 100
+MOST_PACES, MOST_TRIALS = 100, 20
+OF_TRIALS = "trial_rate_share", "trial_decay_share"
 RUN_SUBFOLDERS = ("recipe", "figures")
 
 
@@ -24,6 +25,7 @@ def from_block(block: Message) -> Method:
     values: dict[str, Any] = {x.name: getattr(block, x.name) for x in block.DESCRIPTOR.fields}
     values |= {"selection": block.selection.upper(), "head": block.head.upper()}
     values["setting"] = {each.name: each.value for each in block.setting}
+    values |= {name: tuple(values[name]) for name in OF_TRIALS}
     return Method(**values)
 
 
@@ -40,6 +42,8 @@ def merged(blocks: Sequence[Message], pace: Message) -> dict[str, Method]:
     for block in blocks:
         usual = MethodParameter(first_share=pace.first_share, share_step=pace.share_step)
         found.setdefault(block.name, usual)
+        for name in (name for name in OF_TRIALS if getattr(block, name)):
+            found[block.name].ClearField(name)
         found[block.name].MergeFrom(block)
     return {name: from_block(block) for name, block in found.items()}
 
@@ -64,6 +68,13 @@ def block_problem(method: Method) -> str | None:
         return "rate_share and crossfit_step_share must be above 0"
     if not (1 <= method.crossfit_rounds < MOST_PACES and 2 <= method.crossfit_parts <= 100):
         return f"crossfit_rounds must be 1 to {MOST_PACES - 1}, and crossfit_parts 2 to 100"
+    rates, decays = method.trial_rate_share, method.trial_decay_share
+    if (rates and decays and len(rates) != len(decays)) or len(method.trials) > MOST_TRIALS:
+        return f"{' and '.join(OF_TRIALS)} need equally many values, up to {MOST_TRIALS}"
+    if not all(
+        0 < x.rate_share < math.inf and 0 <= x.decay_share < math.inf for x in method.trials
+    ):
+        return "each trial_rate_share must be above 0, and each trial_decay_share at least 0"
     if not all(map(math.isfinite, method.setting.values())):
         return "each setting must be a finite number"
     if method.capped and method.square_root:
@@ -83,6 +94,8 @@ def plugin_problem(method: Method, rule: Rule, head: Head) -> str | None:
         )
     if unread := [x for x in Likelihood.reads if getattr(method, x) and x not in rule.reads]:
         return f"{unread[0]} needs the selection LIKELIHOOD, or another that lists it in `reads`"
+    if method.trials and not method.cross_fits:
+        return "trials need the selection CROSSFIT, or another that has a round"
     is_paced = method.stages[0].kind != "round" and len(method.stages) > 1
     if (method.capped or method.restart or method.stop_on_validation) and not is_paced:
         return "its settings for paces need the selection LIKELIHOOD, or another that has paces"

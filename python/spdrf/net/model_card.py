@@ -4,8 +4,10 @@ import json
 from dataclasses import asdict, dataclass
 
 from spdrf.base.errors import SpdrfError
+from spdrf.data.features import FeatureSpace
 from spdrf.data.framing import Framing
 from spdrf.data.identities import Seen
+from spdrf.data.loading import AsFaces, AsFeatures, Loader
 from spdrf.net import methods
 from spdrf.net.prototxt import MethodParameter
 from spdrf.net.views import Preprocessing, View
@@ -21,7 +23,7 @@ FROZEN_LAYERS = "frozen layers"
 class ModelCard:
     method: Method  # Its block, without the stages.
     fold: int
-    face_size: int
+    face_size: int  # 0 for features.
     framing: Framing | None  # None if its run did not record that.
     preprocessing: Preprocessing
     views: tuple[View, ...]  # Whose predictions are averaged.
@@ -31,6 +33,11 @@ class ModelCard:
     labels_are_ages: bool
     seen: Seen | None = None  # What it, and any model that it started from, trained on.
     lacks_frozen_layers: bool = False  # Whether the file that holds this card does.
+    space: FeatureSpace | None = None  # Of the features that it reads in place of faces.
+
+    @property
+    def loader(self) -> Loader:
+        return AsFeatures(self.space) if self.space else AsFaces(self.face_size, self.framing)
 
     @property
     def signed(self) -> bool:
@@ -84,6 +91,7 @@ def read_card(text: str | bytes, source: object) -> ModelCard | TrunkCard:
             x["labels_are_ages"],
             seen,
             x.get("lacks_frozen_layers", False),
+            FeatureSpace.from_json(x.get("space")),
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise SpdrfError(f"the settings in {source} are damaged: {error!r}") from error

@@ -9,6 +9,7 @@ from spdrf.net.backend import Message
 
 FACE_DATA = "FaceData"
 FEATURE_DATA = "FeatureData"
+DATA = FACE_DATA, FEATURE_DATA
 ROUTING = "ForestRouting"
 LOSS = "CappedLikelihoodLoss"
 PREDICTION = "ForestPrediction"
@@ -23,6 +24,14 @@ FILLED = {
 
 def layers_of(net: Message, *types: str) -> list[Message]:
     return [layer for layer in net.layer if layer.type in types]
+
+
+def data_layer(net: Message) -> Message:
+    return layers_of(net, *DATA)[0]
+
+
+def reads_features(net: Message) -> bool:
+    return bool(data_layer(net).type == FEATURE_DATA)
 
 
 def with_layers(net: Message, layers: list[Message]) -> Message:
@@ -40,7 +49,7 @@ def in_phase(net: Message, phase: str) -> Message:
 
 def reading(net: Message, source: Path, sample_weights: Path | None = None) -> Message:
     result = deepcopy(net)
-    for layer in layers_of(result, FACE_DATA, FEATURE_DATA):
+    for layer in layers_of(result, *DATA):
         layer.sample_param.source = str(source.absolute())
         layer.sample_param.ClearField("weights")
         if sample_weights:
@@ -96,15 +105,15 @@ def is_loss(layer: Message) -> bool:
 
 
 def weighs_samples(net: Message) -> bool:
-    """Whether any loss of a net on faces depends on the sample weights."""
+    """Whether any loss of a recipe's net depends on the sample weights."""
     trained = in_phase(net, "TRAIN")
     losses = [blob for layer in trained.layer if is_loss(layer) for blob in layer.bottom]
     read = {*losses, *(x for layer in layers_behind(trained, losses, []) for x in layer.bottom)}
-    return not read.isdisjoint(layers_of(trained, FACE_DATA)[0].top[2:3])
+    return not read.isdisjoint(data_layer(trained).top[2:3])
 
 
 def label_of(net: Message) -> str:
-    data = layers_of(net, FACE_DATA, FEATURE_DATA)[0]
+    data = data_layer(net)
     return str(data.top[len(data.feature_param.shape) or 1])
 
 
@@ -122,7 +131,12 @@ def features_of(net: Message) -> str:
 
 
 def face_settings(net: Message, phase: str) -> Message:
-    return layers_of(in_phase(net, phase), FACE_DATA)[0].face_param
+    return data_layer(in_phase(net, phase)).face_param
+
+
+def mirrors(net: Message) -> bool:
+    """Whether training mirrors faces."""
+    return not reads_features(net) and bool(face_settings(net, "TRAIN").mirror)
 
 
 def add(net: Message, name: str, kind: str, *bottoms: str, **settings: object) -> str:

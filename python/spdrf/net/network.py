@@ -4,7 +4,8 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from spdrf.base.errors import refuse_if_any
-from spdrf.data.faces import Faces
+from spdrf.data.features import Features
+from spdrf.data.samples import Samples
 from spdrf.net import backend, nets
 from spdrf.net.backend import Hardware, Message
 from spdrf.net.heads import Head
@@ -30,7 +31,7 @@ class Network:
 
     @staticmethod
     def of(
-        recipe: Recipe, head: Head, faces: Faces, start: Pretrained | None, hardware: Hardware
+        recipe: Recipe, head: Head, faces: Samples, start: Pretrained | None, hardware: Hardware
     ) -> "Network":
         """Makes the net once, which refuses any that Caffe or the starting weights do not suit."""
         net = head.attach(deepcopy(recipe.net))
@@ -41,6 +42,10 @@ class Network:
             # A mirror would change a label such as yaw.
             if not (faces.labels_are_ages or layer.face_param.HasField("mirror")):
                 layer.face_param.mirror = False
+        if isinstance(faces, Features):
+            for layer in nets.layers_of(net, nets.FEATURE_DATA):
+                if not layer.feature_param.shape:
+                    layer.feature_param.shape.add(dim=[faces.space.width])
         trained = nets.in_phase(nets.reading(net, faces.file), "TRAIN")
         tested = list(backend.make_net(nets.for_testing(nets.reading(net, faces.file))).params)
         model = backend.make_net(nets.without_fillers(trained))
@@ -59,7 +64,7 @@ class Network:
         trunk = find_trunk(net, model)
         view_gb = trunk.row_length * 4 * len(faces) / 1e9 if trunk else 0
         cached_views = _views_to_cache(recipe.pace, len(faces), view_gb) if trunk else 0
-        mirror = nets.face_settings(net, "TRAIN").mirror
+        mirror = nets.mirrors(net)
         return Network(
             net,
             nets.features_of(recipe.net),
@@ -87,7 +92,7 @@ class Network:
     @property
     def trains_only_a_head(self) -> bool:
         """On features that every fold shares."""
-        return bool(self.cached_views) and self.trunk_is_constant
+        return nets.reads_features(self.net) or (bool(self.cached_views) and self.trunk_is_constant)
 
     def after_cache(self, net: Message) -> Message:
         """Of this net, or of one made from it, the layers that the cache does not stand in for."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from spdrf.base.errors import SpdrfError, refuse_if_any
+from spdrf.data.features import FeatureSpace
 from spdrf.data.framing import Framing
 from spdrf.data.identities import Seen
 from spdrf.net import nets
@@ -25,6 +26,7 @@ class Pretrained:
     seen: Seen | None = None
     target: Target = Target()  # noqa: RUF009  It is frozen.
     origin: str = ""  # Their method and fold.
+    space: FeatureSpace | None = None  # If they read features.
     revision: str | None = None  # The commit, for those from a hub.
     address: str = ""  # At which any process finds these same ones.
 

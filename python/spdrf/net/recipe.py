@@ -48,7 +48,7 @@ class Recipe:
 
     @property
     def face_size(self) -> int | None:
-        return nets.layers_of(self.net, nets.FACE_DATA)[0].face_param.face_size or None
+        return nets.data_layer(self.net).face_param.face_size or None
 
     @property
     def code(self) -> Code:
@@ -184,12 +184,12 @@ def load_recipe(name_or_folder: Path | str, changes: Changes = ()) -> Recipe:
     for name, problem in (
         ("net", _net_problem(net) or _python_problem(net, net_code)),
         ("solver", _solver_problem(solver)),
-        ("pace", _pace_problem(pace)),
+        ("pace", _pace_problem(pace, bool(nets.layers_of(net, nets.FEATURE_DATA)))),
     ):
         if problem:
             raise SpdrfError(f"{files[name]}{edited}: {problem}")
     recipe = Recipe(folder, net, solver, pace, fields, changed, texts, {}, modules, net_code, {})
-    several = pace.scoring_zoom or nets.face_settings(net, "TRAIN").mirror
+    several = pace.scoring_zoom or nets.mirrors(net)
     for name, method in methods.merged(method_blocks(pace), pace).items():
         if not several or pace.cached_views == 1:
             method = replace(method, average_mirror=False)
@@ -233,7 +233,7 @@ def _completed(method: Method, recipe: Recipe) -> tuple[Method, Code]:
 
 def _code_of_layers(head: Head, method: Method, recipe: Recipe) -> Code:
     net = head.attach(deepcopy(recipe.net))
-    if not (isinstance(net, proto.NetParameter) and nets.layers_of(net, nets.FACE_DATA)):
+    if not (isinstance(net, proto.NetParameter) and nets.layers_of(net, *nets.DATA)):
         raise SpdrfError("its head's attach must return the net")
     if not any(map(nets.is_loss, net.layer)):
         raise SpdrfError("its head has no loss; give one of its layers loss_weight=[1]")
@@ -253,9 +253,12 @@ def digests(net: Message, solver: Message, pace: Message) -> dict[str, str]:
 
 
 def _net_problem(net: Message) -> str | None:
+    data = nets.FEATURE_DATA if nets.layers_of(net, nets.FEATURE_DATA) else nets.FACE_DATA
+    if len(nets.layers_of(net, data)) != len(nets.layers_of(net, *nets.DATA)):
+        return "it may read faces or features, but not both"
     for phase, kinds in (
-        ("TRAIN", (nets.FACE_DATA, nets.ROUTING, nets.LOSS)),
-        ("TEST", (nets.FACE_DATA, nets.ROUTING)),
+        ("TRAIN", (data, nets.ROUTING, nets.LOSS)),
+        ("TEST", (data, nets.ROUTING)),
     ):
         resolved = nets.in_phase(net, phase)
         for kind in kinds:
@@ -265,13 +268,13 @@ def _net_problem(net: Message) -> str | None:
         if repeated := [name for name in names if names.count(name) > 1]:
             return f"two layers are named '{repeated[0]}', and weights are stored by name"
     labels = [layer.bottom[2:3] for layer in nets.layers_of(net, nets.LOSS)]
-    if any(layer.top[1:2] not in labels for layer in nets.layers_of(net, nets.FACE_DATA)):
-        return f"the labels must be {nets.FACE_DATA}'s second top, and {nets.LOSS}'s third bottom"
+    if any(layer.top[1:2] not in labels for layer in nets.layers_of(net, data)):
+        return f"the labels must be {data}'s second top, and {nets.LOSS}'s third bottom"
     weights = [layer.bottom[3:4] for layer in nets.layers_of(net, nets.LOSS)]
-    training = nets.layers_of(nets.in_phase(net, "TRAIN"), nets.FACE_DATA)[0]
+    training = nets.layers_of(nets.in_phase(net, "TRAIN"), data)[0]
     if not training.top[2:3] or training.top[2:3] not in weights:
         return (
-            f"the sample weights must be {nets.FACE_DATA}'s third top, and {nets.LOSS}'s fourth "
+            f"the sample weights must be {data}'s third top, and {nets.LOSS}'s fourth "
             'bottom, as in top: "weight" and bottom: "weight"; without them soft weights are lost'
         )
     if any(layer.face_param.face_size > LARGEST_SIDE for layer in net.layer):
@@ -313,7 +316,9 @@ def _solver_problem(solver: Message) -> str | None:
     return None
 
 
-def _pace_problem(pace: Message) -> str | None:
+def _pace_problem(pace: Message, of_features: bool) -> str | None:
+    if of_features and pace.scoring_zoom:
+        return "scoring_zoom is for faces, but the net reads features"
     if problem := methods.schedule_problem(pace.first_share, pace.share_step):
         return problem
     if not (0 <= pace.validation_share < 1 and 0 <= pace.calibration_share < 1):
@@ -322,6 +327,8 @@ def _pace_problem(pace: Message) -> str | None:
         return "capped_share must be at least 0 and below 1, and epsilon at least 0"
     if not all(0.5 <= zoom <= 2 for zoom in pace.scoring_zoom):
         return "each scoring_zoom must be 0.5 to 2"
+    if not (0 <= pace.steps_power <= 1 and 0 <= pace.decay_power <= 1):
+        return "steps_power and decay_power must be 0 to 1"
     if not pace.pace_rate_share > 0:
         return "pace_rate_share must be above 0"
     if any(

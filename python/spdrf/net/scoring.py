@@ -81,7 +81,7 @@ class Scorer:
         """
         defined = [self._for_view(x, source, tested) for x in range(len(self.views))]
         net, age = _joined([net for net, _ in defined]), defined[0][1]["age"]
-        readers = nets.layers_of(net, nets.FACE_DATA, nets.FEATURE_DATA)
+        readers = nets.layers_of(net, *nets.DATA)
         usual = readers[0].sample_param.batch_size
         batch = max(size for size in range(1, usual + 1) if count % size == 0)
         for reader in readers:
@@ -117,8 +117,7 @@ def _joined(views: list[Message]) -> Message:
     """One net whose batch holds each view of a few faces. They differ only by their data layer."""
     if len(views) == 1:
         return views[0]
-    kinds = nets.FACE_DATA, nets.FEATURE_DATA
-    readers = [deepcopy(nets.layers_of(net, *kinds)[0]) for net in views]
+    readers = [deepcopy(nets.data_layer(net)) for net in views]
     own = len(readers[0].feature_param.shape) or 1
     joined, tops = nets.with_layers(views[0], []), list(readers[0].top[: own + 2])
     for number, reader in enumerate(readers):
@@ -130,7 +129,7 @@ def _joined(views: list[Message]) -> Message:
         joined.layer.add(
             name=f"spdrf/all-{top}", type="Concat", bottom=bottoms, top=[top], concat_param=along
         )
-    joined.layer.extend(x for x in views[0].layer if x.type not in kinds)
+    joined.layer.extend(x for x in views[0].layer if x.type not in nets.DATA)
     return joined
 
 

@@ -34,7 +34,7 @@ def scoring_net(attached: Message, features: str, head: Head, median: bool) -> M
 
 
 def is_whole(net: Message) -> bool:
-    return "age" in _named(net) and bool(nets.layers_of(net, nets.FACE_DATA))
+    return "age" in _named(net) and bool(nets.layers_of(net, *nets.DATA))
 
 
 def score_blobs(net: Message) -> dict[str, str]:

@@ -70,10 +70,12 @@ def time_net(
 
 def with_random_input(net: Message) -> Message:
     result = deepcopy(net)
-    for layer in nets.layers_of(result, nets.FACE_DATA, nets.FEATURE_DATA):
+    for layer in nets.layers_of(result, *nets.DATA):
         side = layer.face_param.crop_size or layer.face_param.face_size
         if not side and layer.type == nets.FACE_DATA:
             raise SpdrfError(f"layer '{layer.name}' needs a crop_size or face_size to be timed")
+        if layer.type == nets.FEATURE_DATA and not layer.feature_param.shape:
+            raise SpdrfError(f"layer '{layer.name}' needs a feature_param shape to be timed")
         batch = layer.sample_param.batch_size
         own = [[batch, *shape.dim] for shape in layer.feature_param.shape]
         shapes = [*(own or [[batch, 3, side, side]]), [batch], [batch], [LABEL_QUANTILES]]

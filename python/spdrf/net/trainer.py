@@ -10,6 +10,8 @@ import numpy as np
 
 from spdrf.base.files import write_text
 from spdrf.data.faces import Faces
+from spdrf.data.features import Features
+from spdrf.data.samples import Samples
 from spdrf.net import backend, nets, solving
 from spdrf.net.backend import Message, Net, proto
 from spdrf.net.feature_store import FeatureStore
@@ -25,6 +27,9 @@ from spdrf.stats.splits import Mask
 MOST_FACES_STANDARDISED = 4096
 # A feature that hardly varies in training must not be blown up when it does in a test.
 LEAST_DEVIATION_SHARE = 0.01
+# Of a column of the user's: the most deviations that it spans, and the least that is not constant.
+MOST_DEVIATIONS, LEAST_SPAN = 20, 1e-35
+WIDE_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class SolverRun:
     log_epsilon: float
     steps: int
     rate_share: float
+    decay_share: float
     seed: int
 
 
@@ -40,7 +46,7 @@ class Trainer:
     """Holds the whole net, whose parameters the solver's and the scoring nets share."""
 
     def __init__(
-        self, recipe: Recipe, network: Network, faces: Faces, start: Pretrained | None
+        self, recipe: Recipe, network: Network, faces: Samples, start: Pretrained | None
     ) -> None:
         self._recipe, self.network, self._faces = recipe, network, faces
         self._whole = nets.in_phase(nets.reading(network.net, faces.file), "TRAIN")
@@ -49,15 +55,18 @@ class Trainer:
         self._model: Net = backend.make_net(nets.without_fillers(self._whole))
         backend.set_parameters(self._model, self._start)
         self._source: Path | None = None
+        self._columns: tuple[Mask, tuple[Values, Values]] | None = None  # The last measured.
 
     def feature_store(self) -> FeatureStore | None:
-        return FeatureStore(self.network, self._model) if self.network.cached_views else None
+        if not (self.network.cached_views and isinstance(self._faces, Faces)):
+            return None
+        return FeatureStore(self.network, self._model, self._faces)
 
     def source(self) -> Path:
         """The file that the data layer reads: the cached features, or else the faces."""
         if not self._source:
             store = self.feature_store()
-            self._source = store.file_for(self._faces) if store else self._faces.file
+            self._source = store.file() if store else self._faces.file
         return self._source
 
     def start(self, head: Head, seed: int, target: Target, labels: Values, training: Mask) -> None:
@@ -81,7 +90,7 @@ class Trainer:
         self._forget_a_drawn_trunk()
         for layer in nets.layers_of(self._whole, nets.STANDARDISE):
             if layer.name not in start:
-                self._standardise(layer, training)
+                self._model.params[layer.name][0].data[...] = self._constants(layer, training)
 
     def load(self, path: Path) -> None:
         backend.load_caffemodel(self._model, path)
@@ -104,6 +113,8 @@ class Trainer:
                 random_seed=run.seed,
             )
         )
+        if run.decay_share != 1:
+            settings.weight_decay *= run.decay_share
         write_text(folder / "net.prototxt", str(net))
         write_text(folder / "solver.prototxt", str(settings))
 
@@ -121,7 +132,18 @@ class Trainer:
         net = self.network.after_cache(self.network.net)
         return nets.reading(net, self.source(), sample_weights)
 
-    def _standardise(self, layer: Message, training: Mask) -> None:
+    def _constants(self, layer: Message, training: Mask) -> tuple[Values, Values]:
+        """The means and the scales of a Standardise layer."""
+        data, first = self._whole.layer[0], self._whole.layer[1]
+        if not (
+            isinstance(self._faces, Features) and first == layer and data.top[0] in layer.bottom
+        ):
+            return self._measured(layer, training)
+        if not (self._columns and np.array_equal(self._columns[0], training)):
+            self._columns = training, _of_columns(self._faces, training)
+        return self._columns[1]
+
+    def _measured(self, layer: Message, training: Mask) -> tuple[Values, Values]:
         rows = np.flatnonzero(training)
         rows = rows[:: math.ceil(len(rows) / MOST_FACES_STANDARDISED)]
         weight = np.zeros(len(training))
@@ -138,8 +160,18 @@ class Trainer:
         values = values.reshape(-1, constants.shape[1])[: len(rows)]
         deviation = values.std(0)
         deviation = np.maximum(deviation, LEAST_DEVIATION_SHARE * deviation.mean() or 1)
-        self._model.params[layer.name][0].data[...] = values.mean(0), 1 / deviation
+        return values.mean(0), 1 / deviation
 
     def _forget_a_drawn_trunk(self) -> None:
         if not self.network.trunk_is_constant:
             self._source = None
+
+
+def _of_columns(features: Features, training: Mask) -> tuple[Values, Values]:
+    """Each has a unit of its own, so none is measured against the others. A constant one gets 0."""
+    mean, deviation, span = features.spread(training)
+    deviation = np.maximum(deviation, span / MOST_DEVIATIONS)
+    varies = span > LEAST_SPAN
+    # Or a wide row would need a lower rate, and more weight decay, than a narrow one.
+    shrink = WIDE_COLUMNS / max(int(varies.sum()), WIDE_COLUMNS)
+    return mean, shrink * varies / np.maximum(deviation, LEAST_SPAN)

@@ -84,7 +84,7 @@ def paired_with_first(runs: Sequence[ReportedRun], run: ReportedRun, method: str
 def _tested(run: ReportedRun, method: str) -> tuple[list[str], list[int]]:
     """The test faces' paths and, unless it is an evaluation, their folds."""
     own = run.results.methods[method]
-    return [path for path, _ in own.tested], own.outcome.fold.tolist() if run.definitions else []
+    return own.paths, own.outcome.fold.tolist() if run.definitions else []
 
 
 def best_by_validation(runs: Sequence[ReportedRun]) -> set[tuple[str, str]]:

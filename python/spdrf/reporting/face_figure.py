@@ -16,6 +16,7 @@ def paces_with_faces(run: ReportedRun, method: str) -> Figure | None:
     shown = (run.definitions.examples or {}).get(method) if run.definitions else None
     if (
         not (shown and method in run.results.outcomes)
+        or run.results.is_of_features
         or run.results.methods[method].method.cross_fits
     ):
         return None

@@ -135,7 +135,7 @@ def _by_age(
     if not values:
         return None
     group = "Age" if run.results.settings["labels_are_ages"] else "Label"
-    figure, axes = charts.chart(f"{group} group, with its test images", what)
+    figure, axes = charts.chart(f"{group} group, with its test {run.results.noun}", what)
     fullest = max((run.results.outcomes[name].label for name in values), key=len)
     edges = metrics.age_group_edges(
         np.concatenate([run.results.outcomes[name].label for name in values])

@@ -24,14 +24,14 @@ FIGURES = [
      "The mean over folds, with every other pace shaded. A pace's loss is of the samples that it "
      "selected. losses.csv has each solver run."),
     (figures.cs_curves, "Cumulative score", "The share of test errors of at most each level."),
-    (figures.error_by_age, "Error by age group",
+    (figures.error_by_age, "Error by {age} group",
      "FAIR, in the table, is the mean over pairs of these groups of the lesser error over the "
      "greater."),
     (figures.coverage_by_age, "Coverage of the 90% intervals",
-     "An interval is calibrated by the predicted age, so rare true ages can fall short. Wrong "
+     "An interval is calibrated by the predicted {age}, so rare true {age}s can fall short. Wrong "
      "training labels widen the intervals of every method that does not cross-fit."),
-    (figures.selected_ages, "The ages selected at each pace",
-     "The share of each age group that a pace trains on, in the first fold."),
+    (figures.selected_ages, "The {age}s selected at each pace",
+     "The share of each {age} group that a pace trains on, in the first fold."),
     (figures.leaves, "The leaves' distributions", "The first tree of the first fold's model."),
 ]  # fmt: skip
 OF_PREDICTIONS = figures.cs_curves, figures.error_by_age, figures.coverage_by_age
@@ -40,7 +40,12 @@ OF_PREDICTIONS = figures.cs_curves, figures.error_by_age, figures.coverage_by_ag
 def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json:
     settings = differences.differing_settings(runs)
     rows, groups = table.rows_of(runs, settings), table.group_rows(runs)
-    text, groups_text = table.as_text(rows, settings), table.groups_as_text(groups)
+    of_faces = not all(run.results.is_of_features for run in runs)
+    counted = "Images" if of_faces else "Samples"
+    text, groups_text = (
+        table.as_text(rows, settings, counted),
+        table.groups_as_text(groups, counted),
+    )
     table.write_tables("table", rows, text, outputs)
     if groups:
         table.write_tables("groups", groups, groups_text, outputs)
@@ -64,8 +69,12 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
         }
     outputs.remove_outdated(r"groups\.(csv|tex)|figures/(?!.*with-faces)[^/]*\.pdf")
     trained = [run for run in runs if run.definitions]
+    on_faces = [run for run in trained if not run.results.is_of_features]
     return {
         "runs": runs,
+        "of_faces": of_faces,
+        "noun": "faces" if of_faces else "samples",
+        "people": "people" if of_faces else "subjects",
         "figures": drawn,
         "table": text,
         "groups": groups and groups_text,
@@ -73,7 +82,7 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
         "seeds": table.seed_rows(trained),
         "noise": noise,
         "swept": {name: figure for name, figure in swept.items() if figure},
-        "benchmarks": [_beside(x, trained) for x in published.BENCHMARKS if trained],
+        "benchmarks": [_beside(x, on_faces) for x in published.BENCHMARKS if on_faces],
     }
 
 
@@ -90,8 +99,9 @@ def _save_faces(runs: dict[str, ReportedRun], outputs: Outputs) -> None:
 
 
 def _figures_of(run: ReportedRun, outputs: Outputs, prefix: str) -> list[Json]:
+    age = "age" if run.results.settings["labels_are_ages"] else "label"
     return [
-        saved | {"title": title, "caption": caption}
+        saved | {"title": title.format(age=age), "caption": caption.format(age=age)}
         for draw, title, caption in FIGURES
         if run.definitions or draw in OF_PREDICTIONS
         if (saved := _saved(draw(run), outputs, prefix + draw.__name__.replace("_", "-")))

@@ -9,6 +9,7 @@ import numpy as np
 
 from spdrf.base.files import Json, write_csv
 from spdrf.base.outputs import Outputs
+from spdrf.base.progress import digits_for
 from spdrf.reporting import differences
 from spdrf.reporting.differences import Settings
 from spdrf.reporting.reported_run import ReportedRun
@@ -63,8 +64,13 @@ def _with_bounds(result: Json, names: Sequence[str]) -> Json:
     return cells
 
 
-def as_text(rows: Sequence[Json], settings: Settings, brief: bool = False) -> Text:
-    """Headings and cells. A column shows only where it says something."""
+def as_text(
+    rows: Sequence[Json], settings: Settings, counted: str = "", brief: bool = False
+) -> Text:
+    """Headings and cells. A column shows only where it says something.
+
+    `counted` is the heading of the test samples' number.
+    """
 
     def of(name: str, sign: str = "") -> list[str]:
         return [_with_interval(row, name, sign + _digits(row)) for row in rows]
@@ -78,10 +84,11 @@ def as_text(rows: Sequence[Json], settings: Settings, brief: bool = False) -> Te
     differing = {name: plain(name) for name in settings}
     first = differing if swept else {"Run": plain("run")} if several else {}
     marks = (" (best)" if row["best_by_validation"] else "" for row in rows)
+    validated = (_number(x, digits_for(x)) for x in (row["validation_mae"] for row in rows))
     figures = {
         "Method": plain("method"),
         "Folds": list(map(_folds, rows)),
-        "Images": plain("n"),
+        counted: plain("n"),
         "MAE": of("mae"),
         "CS(5), %": [_with_interval(row, "cs5", ".1f") for row in rows],
         "MAE - drf": of("mae_minus_drf", "+"),
@@ -89,9 +96,9 @@ def as_text(rows: Sequence[Json], settings: Settings, brief: bool = False) -> Te
         "MAE - first run": of("mae_minus_first", "+"),
         "FAIR": plain("fair", ".2f"),
         "Coverage, %": plain("coverage", ".1f"),
-        "Validation MAE": list(map(operator.add, plain("validation_mae", ".3f"), marks)),
+        "Validation MAE": list(map(operator.add, validated, marks)),
     }
-    unwanted = ("Images", "CS(5), %", "MAE - drf", "MAE - drf-long", "FAIR", "Coverage, %") * brief
+    unwanted = (counted, "CS(5), %", "MAE - drf", "MAE - drf-long", "FAIR", "Coverage, %") * brief
     shown = {
         heading: cells
         for heading, cells in (first | figures | differing).items()
@@ -100,13 +107,17 @@ def as_text(rows: Sequence[Json], settings: Settings, brief: bool = False) -> Te
     return list(shown), list(map(list, zip(*shown.values(), strict=True)))
 
 
-def groups_as_text(rows: Sequence[Json]) -> Text:
+def groups_as_text(rows: Sequence[Json], counted: str) -> Text:
     several = len({row["run"] for row in rows}) > 1
-    headings = ["Method", "Column", "Group", "Images", "MAE", "Bias", "Coverage, %"]
+    headings = ["Method", "Column", "Group", counted, "MAE", "Bias", "Coverage, %"]
     return ["Run"] * several + headings, [
         [row["run"]] * several
         + [row["method"], row["column"], row["group"], str(row["n"])]
-        + [_with_interval(row, *x) for x in zip(OF_GROUPS, (".2f", "+.2f", ".1f"), strict=True)]
+        + [
+            _with_interval(row, "mae", _digits(row)),
+            _with_interval(row, "bias", "+" + _digits(row)),
+        ]
+        + [_with_interval(row, "coverage", ".1f")]
         for row in rows
     ]
 
@@ -164,7 +175,7 @@ def write_tables(name: str, rows: Sequence[Json], text: Text, outputs: Outputs) 
     with outputs.writing(f"{name}.csv") as scratch:
         write_csv(scratch, list(rows[0]) if rows else [], (row.values() for row in rows))
     headings, cells = text
-    names = headings.index("Folds" if "Folds" in headings else "Images")
+    names = headings.index("Folds") if "Folds" in headings else headings.index("Group") + 1
     lines = [" & ".join(map(_latex, row)) + r" \\" for row in (headings, *cells)]
     start = r"\begin{tabular}{" + "l" * names + "r" * (len(headings) - names) + "}"
     whole = [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
@@ -180,7 +191,7 @@ def _folds(row: Json) -> str:
 
 
 def _digits(row: Json) -> str:
-    return ".2f" if (row["mae"] or row["validation_mae"] or 1) >= 1 else ".3g"
+    return ".2f" if (row["mae"] or row.get("validation_mae") or 1) >= 1 else ".3g"
 
 
 def _number(value: float | None, pattern: str) -> str:

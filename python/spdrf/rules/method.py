@@ -1,6 +1,7 @@
 """A method as plain data: its block of methods.prototxt or pace.prototxt, and its stages."""
 
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Literal
 
 Kind = Literal["pretraining", "anew", "pace", "last pace", "round"]
@@ -26,6 +27,14 @@ class Stage:
     def continues(self) -> bool:
         """Whether it goes on from an earlier stage's model."""
         return self.kind in ("pace", "last pace")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Multiples of the solver's settings."""
+
+    rate_share: float = 1.0
+    decay_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,8 @@ class Method:
     average_mirror: bool
     balance: float
     setting: dict[str, float]
+    trial_rate_share: tuple[float, ...] = ()
+    trial_decay_share: tuple[float, ...] = ()
     stages: tuple[Stage, ...] = ()
     code: str = ""
     model: str = field(default="", compare=False)
@@ -79,6 +90,12 @@ class Method:
     def own_paces(self) -> list[int]:
         """The numbers of the paces in its own folder."""
         return [number for number in self.numbered if number or self.pretrainer == self.name]
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Those among which its last round chooses."""
+        pairs = zip_longest(self.trial_rate_share, self.trial_decay_share, fillvalue=1.0)
+        return [Trial(*pair) for pair in pairs]
 
     @property
     def cross_fits(self) -> bool:

@@ -6,8 +6,10 @@ import numpy as np
 
 from spdrf.base.files import cache_folder
 from spdrf.data import names
-from spdrf.data.faces import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Faces
+from spdrf.data.faces import Faces
+from spdrf.data.features import Features
 from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN, count_copies, narrow_ages
+from spdrf.data.samples import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Samples
 from spdrf.net import nets
 from spdrf.net.backend import precision_of, proto
 from spdrf.net.scoring_net import python_layers
@@ -23,13 +25,15 @@ def duration(seconds: float) -> str:
     return f"{math.ceil(seconds)} s"
 
 
-def describe_faces(faces: Faces, source: object) -> str:
+def describe_faces(faces: Samples, source: object) -> str:
     kind = names.kind_of(faces.paths)
     labelled = f"labelled {faces.labels.min():g} to {faces.labels.max():g}"
-    return f"{len(faces)} faces of {source}, {labelled}" + (f", named as in {kind}" if kind else "")
+    width = f", with {faces.space.width} features" if isinstance(faces, Features) else ""
+    named = f", named as in {kind}" if kind else ""
+    return f"{len(faces)} {faces.noun} of {source}{width}, {labelled}{named}"
 
 
-def remarks_on(faces: Faces) -> list[str]:
+def remarks_on(faces: Samples) -> list[str]:
     said = faces.noted(REMARK) + narrow_ages(faces)
     for kind, words in (
         (NO_FACE, "no face found in {}, which are kept whole"),
@@ -46,19 +50,23 @@ def remarks_on(faces: Faces) -> list[str]:
 
 
 def describe_data(plan: Plan) -> str:
-    options, faces = plan.options, plan.data.faces
+    options, faces = plan.options, plan.data.samples
     said = [describe_faces(faces, options.data), *remarks_on(faces)]
     if options.data is None:
         said[0] = f"{len(faces)} SYNTHETIC faces, which say nothing of accuracy on real ones"
-    if not faces.labels_are_ages:
-        mirrors = nets.face_settings(plan.network.net, "TRAIN").mirror
+    if isinstance(faces, Faces) and not faces.labels_are_ages:
+        mirrors = nets.mirrors(plan.network.net)
         said.append("the labels are not ages" + ("" if mirrors else ", so faces are not mirrored"))
     if plan.data.protocol == "given":
         said += _of_given_split(plan)
     if options.data and plan.data.protocol != "none" and not all(faces.subjects):
         whose = "some of their" if any(faces.subjects) else "their"
-        said.append(f"{whose} people are unknown, so one person can be in both training and test")
-    if options.data and faces.framing:
+        said.append(
+            f"{whose} people are unknown, so one person can be in both training and test"
+            if isinstance(faces, Faces)
+            else f"{whose} subjects are unknown, so those rows are taken to be unrelated"
+        )
+    if options.data and isinstance(faces, Faces) and faces.framing:
         said.append(f"faces {HOW_CUT[faces.framing.align]}")
     if copies := count_copies(faces):
         said.append(f"{copies} are copies of others, and are never on both sides of a split")
@@ -70,7 +78,7 @@ def describe_data(plan: Plan) -> str:
     if plan.data.sides.validation.any():
         fold = plan.fold(plan.folds[0])
         if shared := np.isin(fold.people[fold.validation], fold.people[fold.training]).sum():
-            said.append(f"{shared} validation faces show a person who is in training")
+            said.append(f"{shared} validation {faces.noun} show a person who is in training")
     if plan.validation_share:
         said.append(f"{plan.validation_share:.0%} of the training people only validate")
     if options.label_noise:
@@ -88,7 +96,7 @@ def _of_given_split(plan: Plan) -> list[str]:
     if test_data:
         said = [f"{fold.test.sum()} of them are the test set {test_data}"]
     if copies := int((~(fold.training | fold.validation | fold.test | sides.unused)).sum()):
-        said.append(f"{copies} copies of test photographs are left out of training")
+        said.append(f"{copies} copies of test {plan.data.samples.noun} are left out of training")
     return said
 
 
@@ -110,9 +118,10 @@ def describe_net(plan: Plan) -> str:
             source += f" (revision {start.revision[:10]})"
         lines.append(f"Loaded from {source}: {_some(network.loaded)}")
         lines.append(f"New layers: {_some(network.new)}")
-        if start.preprocessing:
+        if start.preprocessing and not start.space:
             lines.append("The input's mean and scale are those of these weights")
-        theirs, ours = start.framing, plan.data.faces.framing
+        samples = plan.data.samples
+        theirs, ours = start.framing, samples.framing if isinstance(samples, Faces) else None
         if theirs and theirs.eyes and ours and theirs.eyes != ours.eyes:
             lines.append(
                 "These faces were cut otherwise than theirs; photographs would be cut alike"

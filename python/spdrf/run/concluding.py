@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from spdrf.base.files import Json, write_csv
+from spdrf.base.progress import digits_for
 from spdrf.data.identities import Seen
 from spdrf.rules import Method
 from spdrf.run.curves import Curves
@@ -31,7 +32,7 @@ def conclude(plan: Plan) -> Results:
     losses = (row for x in results.methods.values() for row in _losses(run, x.method, x.folds))
     write_csv(run.path / "losses.csv", LOSS_COLUMNS, losses)
     write_csv(run.path / "splits.csv", ["fold", "side", "path", "subject"], _splits(plan))
-    run.write_json("examples.json", find_examples(run, plan.data.faces))
+    run.write_json("examples.json", find_examples(run, plan.data.samples))
     run.write_json("results.json", results.to_json())
     return results
 
@@ -39,21 +40,25 @@ def conclude(plan: Plan) -> Results:
 def describe(results: Results, by: Sequence[str] = ()) -> str:
     lines = [""]
     for method, figures in ((name, each.figures) for name, each in results.methods.items()):
-        pieces = []
+        pieces, digits = [], digits_for(figures.get("mae") or figures.get("validation_mae"))
         if figures["n"]:
             within = "" if figures["cs5"] is None else f"  CS(5) {figures['cs5']:.1f}%"
-            pieces.append(f"MAE {figures['mae']:.3f}{within}  on {figures['n']} test images")
+            tested = f"{figures['n']} test {results.noun}"
+            pieces.append(f"MAE {figures['mae']:{digits}}{within}  on {tested}")
         if "validation_mae" in figures:
-            pieces.append(f"validation MAE {figures['validation_mae']:.3f}")
+            pieces.append(f"validation MAE {figures['validation_mae']:{digits}}")
         if pieces and (some := results.folds_run(method)):
             pieces[-1] += f" ({some})"
         pieces += (
-            f"{figures[x]:+.3f} against {other}" for other, x in CONTROLS.items() if x in figures
+            f"{figures[x]:+{digits}} against {other}"
+            for other, x in CONTROLS.items()
+            if x in figures
         )
         if pieces:
             lines.append(f"{method:<11}  {'; '.join(pieces)}")
         lines += (
-            f"  {column} {name}: MAE {own['mae']:.3f}  bias {own['bias']:+.3f}  on {own['n']}"
+            f"  {column} {name}: MAE {own['mae']:{digits}}  bias {own['bias']:+{digits}}  "
+            f"on {own['n']}"
             for column in by
             for name, own in figures.get("groups", {}).get(column, {}).items()
         )
@@ -64,7 +69,7 @@ def describe(results: Results, by: Sequence[str] = ()) -> str:
 
 
 def _gather(plan: Plan) -> Results:
-    run, options, start, faces = plan.folder, plan.options, plan.start, plan.data.faces
+    run, options, start, faces = plan.folder, plan.options, plan.start, plan.data.samples
     defined = run.methods()
     finished = {name: folds for name, x in defined.items() if (folds := run.finished_folds(x))}
     outcomes = {name: Outcome.of(run, defined[name], folds) for name, folds in finished.items()}
@@ -110,7 +115,7 @@ def _gather(plan: Plan) -> Results:
 
 def _seen_in_training(plan: Plan, folds: set[int], people: str) -> Json | None:
     """How many test images show a person who is in training. It is None where that is unknown."""
-    faces, seen, tested = plan.data.faces, 0, 0
+    faces, seen, tested = plan.data.samples, 0, 0
     stops = any(method.stop_on_validation for method in plan.folder.methods().values())
     for fold in map(plan.fold, folds):
         used = fold.training | (fold.validation & stops)
@@ -138,7 +143,7 @@ def _losses(run: RunFolder, method: Method, folds: list[int]) -> Iterator[list[o
 
 def _splits(plan: Plan) -> Iterator[list[object]]:
     """Every face that does not train. Listing the others would grow with folds times faces."""
-    faces = plan.data.faces
+    faces = plan.data.samples
     for fold in map(plan.fold, range(plan.data.fold_count)):
         for row in np.flatnonzero(~fold.training):
             side = "test" if fold.test[row] else "validation" if fold.validation[row] else "unused"

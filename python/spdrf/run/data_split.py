@@ -1,4 +1,4 @@
-"""A run's faces, and the side that each is on."""
+"""A run's samples, and the side that each is on."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -10,11 +10,10 @@ from spdrf.base.errors import SpdrfError
 from spdrf.data import names, synthetic
 from spdrf.data.ages import look_like_ages
 from spdrf.data.columns import MissingColumnError
-from spdrf.data.face_store import framing_of, joined, load_faces
-from spdrf.data.faces import Faces
-from spdrf.data.framing import Framing
 from spdrf.data.intake import DEFAULT_SIDE
+from spdrf.data.loading import AsFaces, Loader, joined, loader_like
 from spdrf.data.people import person_keys
+from spdrf.data.samples import Samples
 from spdrf.run.options import Options
 from spdrf.stats import splits
 from spdrf.stats.splits import TEST, TRAIN, VALIDATION, Mask, Sides
@@ -25,15 +24,14 @@ FEWEST_TO_ASK = 20  # With fewer labels, folds disagree on what they are by chan
 
 @dataclass(frozen=True)
 class DataSplit:
-    faces: Faces
+    samples: Samples
     protocol: str
     sides: Sides
     written: int  # When the faces' file was.
 
     @staticmethod
-    def load(options: Options, side: int | None, like: Framing | None) -> "DataSplit":
-        """Photographs are cut `like` those of the starting weights, if those say."""
-        first, others = _sets(options, side, like)
+    def load(options: Options, loader: Loader) -> "DataSplit":
+        first, others = _sets(options, loader)
         faces = joined([first, *others.values()]) if others else first
         marks = _marks(first, others, options)
         subjects, copies = _people([first, *others.values()], options), faces.copies
@@ -56,13 +54,13 @@ class DataSplit:
         return len(self.sides.held_out)
 
     def tested_in(self, folds: range | list[int]) -> Mask:
-        tested = np.zeros(len(self.faces), bool)
+        tested = np.zeros(len(self.samples), bool)
         tested[np.concatenate([self.sides.held_out[number] for number in folds])] = True
         return tested
 
     def refuse_if_changed(self) -> None:
-        if self.faces.file.stat().st_mtime_ns != self.written:
-            raise SpdrfError(f"{self.faces.file} has changed since the run began")
+        if self.samples.file.stat().st_mtime_ns != self.written:
+            raise SpdrfError(f"{self.samples.file} has changed since the run began")
 
     def digest(self) -> str:
         """Of what the splits follow from, besides the seed."""
@@ -71,17 +69,17 @@ class DataSplit:
         return hashlib.sha256(b"|".join(column.tobytes() for column in columns)).hexdigest()
 
 
-def _sets(
-    options: Options, side: int | None, like: Framing | None
-) -> tuple[Faces, dict[str, Faces]]:
+def _sets(options: Options, loader: Loader) -> tuple[Samples, dict[str, Samples]]:
     """Those of --data, and those of --validation-data and --test-data by their sides."""
-    if options.data is None:
-        first = synthetic.synthetic_faces(side or DEFAULT_SIDE, options.seed)
+    if options.data is not None:
+        first = _load(options.data, loader, options)
+    elif isinstance(loader, AsFaces):
+        first = synthetic.synthetic_faces(loader.side or DEFAULT_SIDE, options.seed)
     else:
-        first = _load(options.data, side, like, options)
+        raise SpdrfError("this recipe reads features; give --data FILE.npz")
     others = {}
     for name, source in options.other_data.items():
-        others[name] = own = _load(source, first.side, framing_of(first), options)
+        others[name] = own = _load(source, loader_like(first), options)
         if first.labels_are_ages != own.labels_are_ages:
             what = "ages" if first.labels_are_ages else "labels, which are not ages"
             raise SpdrfError(
@@ -93,12 +91,12 @@ def _sets(
     return first, others
 
 
-def _load(source: str, side: int | None, like: Framing | None, options: Options) -> Faces:
+def _load(source: str, loader: Loader, options: Options) -> Samples:
     """Of several label files, one that lacks a column of --columns is read by its own headings."""
     reading, lacking = options.reading, set[str]()
     while True:
         try:
-            faces = load_faces(Path(source), side, like, reading)
+            faces = loader.load(Path(source), reading)
             return replace(faces, options_used=faces.options_used - lacking)
         except MissingColumnError as error:
             if not options.other_data or error.role == "label":
@@ -109,7 +107,7 @@ def _load(source: str, side: int | None, like: Framing | None, options: Options)
             )
 
 
-def _marks(first: Faces, others: dict[str, Faces], options: Options) -> list[str]:
+def _marks(first: Samples, others: dict[str, Samples], options: Options) -> list[str]:
     """Where the files mark their rows, a row marked test never trains, nor the reverse."""
     marks = list(first.splits)
     if TEST in others:
@@ -125,7 +123,7 @@ def _marks(first: Faces, others: dict[str, Faces], options: Options) -> list[str
     return marks
 
 
-def _people(sets: list[Faces], options: Options) -> list[str]:
+def _people(sets: list[Samples], options: Options) -> list[str]:
     """Each face's person, by what its label file or else its name calls them."""
     subjects = [
         f"{place}/{person}" if person and options.other_people and place else person
@@ -148,7 +146,7 @@ def _protocol(options: Options, has_split: bool) -> str:
     return options.protocol or ("given" if has_split else "subject")
 
 
-def _are_ages(faces: Faces, sides: Sides) -> bool:
+def _are_ages(faces: Samples, sides: Sides) -> bool:
     """This decides whether faces are mirrored, so no fold's test labels may have a say."""
     others = (np.setdiff1d(np.flatnonzero(~sides.unused), test, True) for test in sides.held_out)
     answers = {look_like_ages(faces.labels[rows]) for rows in others if len(rows)}

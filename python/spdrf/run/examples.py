@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from spdrf.base.files import Json
 from spdrf.data import images
 from spdrf.data.faces import Faces
+from spdrf.data.samples import Samples
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 
@@ -13,7 +14,7 @@ WORST_A_PACE = 4
 MOST_CAPPED = 24
 
 
-def find_examples(run: RunFolder, faces: Faces) -> Json:
+def find_examples(run: RunFolder, faces: Samples) -> Json:
     """For each method that selects, from its first finished fold."""
     found = {}
     for name, method in run.methods().items():
@@ -43,7 +44,7 @@ def find_examples(run: RunFolder, faces: Faces) -> Json:
 
 
 def _worst(
-    faces: Faces, pace: PaceFolder, ranker: PaceFolder, among: NDArray[np.bool_], count: int
+    faces: Samples, pace: PaceFolder, ranker: PaceFolder, among: NDArray[np.bool_], count: int
 ) -> list[Json]:
     """With the prediction that the pace's selection was made by."""
     scores, labels, rows = ranker.scores(), pace.column("given_label"), np.flatnonzero(among)
@@ -55,7 +56,14 @@ def _worst(
             "label": float(labels[row]),
             "true_label": float(faces.labels[row]),
             "prediction": float(scores.age[row]),
-            "image": images.thumbnail(face),
+            "image": image,
         }
-        for row, face in zip(rows, faces.images(rows), strict=True)
+        for row, image in zip(rows, thumbnails(faces, rows), strict=True)
     ]
+
+
+def thumbnails(samples: Samples, rows: NDArray[np.int64]) -> list[str]:
+    """Empty ones for features."""
+    if isinstance(samples, Faces):
+        return list(map(images.thumbnail, samples.images(rows)))
+    return [""] * len(rows)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from spdrf.data.framing import Framing
+from spdrf.data.loading import Loader
 from spdrf.net.pretrained import Pretrained
 from spdrf.run.data_split import DataSplit
 from spdrf.run.options import Options
@@ -23,7 +23,7 @@ class Inputs:
             self._weights[key] = read_starting_weights(*key)
         return self._weights[key]
 
-    def split(self, options: Options, side: int | None, like: Framing | None) -> DataSplit:
-        if (key := repr((replace(options, changes=()), side, like))) not in self._splits:
-            self._splits[key] = DataSplit.load(options, side, like)
+    def split(self, options: Options, loader: Loader) -> DataSplit:
+        if (key := repr((replace(options, changes=()), loader))) not in self._splits:
+            self._splits[key] = DataSplit.load(options, loader)
         return self._splits[key]

@@ -9,6 +9,7 @@ from spdrf.base.code import Code
 from spdrf.base.files import is_intact, require_space, write_text, write_with_checksum
 from spdrf.base.progress import Progress
 from spdrf.data.face_store import framing_of
+from spdrf.data.faces import Faces
 from spdrf.net import backend
 from spdrf.run import briefing, jobs, migration
 from spdrf.run.plan import Plan
@@ -87,7 +88,8 @@ def carry_out(plans: Sequence[Plan], workers: Workers, seconds: float, progress:
 def _write_definitions(plan: Plan) -> None:
     folder, recipe = plan.folder, plan.recipe
     write_text(folder.net_file, str(plan.network.net))
-    write_text(folder.path / "framing.json", framing_of(plan.data.faces).to_json())
+    if isinstance(plan.data.samples, Faces):
+        write_text(folder.path / "framing.json", framing_of(plan.data.samples).to_json())
     for name, text in recipe.texts.items():
         write_text(folder.path / "recipe" / name, text)
     # The other methods' files are there so that the recipe loads. They never replace what ran.

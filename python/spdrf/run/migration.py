@@ -188,7 +188,7 @@ def _add(path: Path, datasets: Json) -> None:
 
 def _with_figures(run: RunFolder, results: Json) -> Json:
     """Its predictions.csv has the people that the intervals need."""
-    table, defined = read_csv(run.path / "predictions.csv"), run.methods()
+    table, defined = list(read_csv(run.path / "predictions.csv")), run.methods()
     paths, subjects = ([row[column] for row in table] for column in ("path", "subject"))
     outcomes = {
         name: Outcome.of(run, defined[name], [fold["fold"] for fold in result["folds"]])

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from spdrf.base.errors import SpdrfError
+from spdrf.data.arrays import is_array_file
 from spdrf.data.photos import Reading
 from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes
 from spdrf.stats.splits import TEST, VALIDATION, check_protocol
 
-DEMO, DEFAULT_RECIPE = "demo", "clip_frozen"
+
+def default_recipe(data: object) -> str:
+    return "demo" if data is None else "features" if is_array_file(data) else "clip_frozen"
 
 
 @dataclass(frozen=True)

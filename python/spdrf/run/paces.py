@@ -1,7 +1,9 @@
 """The pace loop, which every method shares: select, train, score."""
 
+import itertools
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,12 +12,13 @@ import numpy as np
 from spdrf.base.errors import SpdrfError
 from spdrf.base.progress import Progress
 from spdrf.base.store import check_rows
-from spdrf.net import backend, solving
+from spdrf.net import backend, nets, solving
 from spdrf.net.trainer import SolverRun, Trainer
+from spdrf.rules.method import Trial
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.plan import Plan
 from spdrf.run.recording import Recorder
-from spdrf.run.schedule import Pace, Schedule
+from spdrf.run.schedule import Pace, Schedule, relative_size
 from spdrf.run.selecting import Selector
 from spdrf.stats.scores import Scores, Values, averaged
 from spdrf.stats.selection import Selection
@@ -48,17 +51,20 @@ class PaceLoop:
                 selection = self.selector.select(pace)
                 self.recorder.write_weights(pace, selection)
                 if pace.parts:
-                    scores = self._cross_fit(pace, selection)
+                    scores, trial = self._best_trial(pace, selection)
                 else:
-                    self._train(pace, pace.folder, selection, self.fold.seed_of(0))
+                    trial = Trial(**pace.chosen_by.row()["trial"] if pace.chosen_by else {})
+                    self._train(pace, pace.folder, selection, self.fold.seed_of(0), trial)
                     scores = self._score(pace, selection)
-                self.recorder.finish(pace, selection, scores, started)
+                self.recorder.finish(pace, selection, scores, trial, started)
                 self._model_in_memory = None if pace.parts else pace.folder.model
             if pace is not self.schedule.calibration:
                 self.progress.show(self.fold.number, self.method.name, pace.folder.row())
                 self.recorder.remove_spent_models(pace)
 
-    def _train(self, pace: Pace, folder: PaceFolder, selection: Selection, seed: int) -> None:
+    def _train(
+        self, pace: Pace, folder: PaceFolder, selection: Selection, seed: int, trial: Trial
+    ) -> None:
         if not pace.continues:
             self.trainer.start(self.head, seed, self.target, self.fold.labels, self.fold.training)
         elif not pace.continues.model.exists():
@@ -69,12 +75,14 @@ class PaceLoop:
         elif pace.continues.model != self._model_in_memory:
             self.trainer.load(pace.continues.model)
         backend.label_log(folder.path.relative_to(self.plan.folder.path).as_posix())
-        rate_share = self.plan.recipe.pace.pace_rate_share if pace.continues else 1.0
+        recipe = self.plan.recipe
+        rate_share = recipe.pace.pace_rate_share if pace.continues else 1.0
         run = SolverRun(
             folder.sample_weights,
             selection.log_epsilon if self.method.capped else -math.inf,
             pace.steps,
-            self.method.rate_share * rate_share,
+            self.method.rate_share * rate_share * trial.rate_share,
+            trial.decay_share * relative_size(recipe, self.fold) ** -recipe.pace.decay_power,
             self.fold.seed_of(1 + pace.number),
         )
         self.trainer.train(run, self._advance)
@@ -89,24 +97,43 @@ class PaceLoop:
         spread = [scores.variance, scores.log_likelihood] if self.head.has_distribution else []
         if not all(np.isfinite(values).all() for values in (scores.age, *spread)):
             raise solving.diverged("in its last steps")
-        if not pace.continues:
+        # Features may truly say nothing of their labels.
+        if not (pace.continues or nets.reads_features(self.trainer.network.net)):
             trained_on = np.flatnonzero(self.fold.training)[selection.selected]
             _refuse_a_dead_net(scores.mean[trained_on], self.fold.labels[trained_on])
         return scores
 
-    def _cross_fit(self, pace: Pace, selection: Selection) -> Scores:
+    def _best_trial(self, pace: Pace, selection: Selection) -> tuple[Scores, Trial]:
+        """With its scores. A round without trials is one trial, of the usual settings."""
+        training, trials = self.fold.training, pace.trials or [Trial()]
+        batches = itertools.batched(pace.part_folders, len(pace.parts))
+        tried = (
+            (self._cross_fit(pace, folders, selection, trial), trial)
+            for folders, trial in zip(batches, trials, strict=True)
+        )
+
+        def error(result: tuple[Scores, Trial]) -> float:
+            errors = np.abs(result[0].age - self.fold.labels)[training]
+            return float(np.average(errors, weights=selection.weight))
+
+        return min(tried, key=error)
+
+    def _cross_fit(
+        self, pace: Pace, folders: Sequence[PaceFolder], selection: Selection, trial: Trial
+    ) -> Scores:
         """Each part's faces are scored by the model that left them out; others by all models."""
         training, of_parts = self.fold.training, []
-        for number, (part, folder) in enumerate(zip(pace.parts, pace.part_folders, strict=True)):
+        for number, (part, folder) in enumerate(zip(pace.parts, folders, strict=True)):
             if not folder.finished:
                 rest = replace(selection, weight=selection.weight * ~part[training])
                 if not rest.selected.any():
                     raise SpdrfError(
-                        f"there are too few faces to cross-fit: of {training.sum()}, pace "
-                        f"{pace.number} keeps none outside one part. Use more, or another method"
+                        f"there are too few {self.plan.data.samples.noun} to cross-fit: of "
+                        f"{training.sum()}, pace {pace.number} keeps none outside one part. Use "
+                        "more, or another method"
                     )
                 folder.write_sample_weights(self.fold, self.target, rest, None)
-                self._train(pace, folder, rest, self.fold.seed_of(0, pace.number, number))
+                self._train(pace, folder, rest, self.fold.seed_of(0, pace.number, number), trial)
                 folder.finish(self._score(pace, rest), {})
             of_parts.append(folder.scores())
         scores = averaged(of_parts)

@@ -9,6 +9,8 @@ from spdrf.base.code import Code
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import Json
 from spdrf.data.ages import are_years_apart
+from spdrf.data.faces import Faces
+from spdrf.data.features import Features
 from spdrf.data.groups import Groups
 from spdrf.data.identities import Identities
 from spdrf.net.backend import Message
@@ -53,10 +55,12 @@ class Plan:
     def settings(self) -> Json:
         """What a rerun must match."""
         options, recipe, data = self.options, self.recipe, self.data
+        samples = data.samples
         return {
-            "data": data.faces.digest,
+            "data": samples.digest,
             "splits": data.digest(),
-            "face_size": data.faces.side,
+            "face_size": samples.side if isinstance(samples, Faces) else 0,
+            "features": samples.space.to_json() if isinstance(samples, Features) else None,
             "weights": self.start and self.start.digest,
             **digests(self.network.net, recipe.solver, recipe.pace),
             "code": recipe.net_code.digest or None,
@@ -78,7 +82,7 @@ class Plan:
             "frozen_layers": self.network.constant,
             "frozen_card": hashlib.sha256(self.trunk_card.to_json().encode()).hexdigest(),
             "views": list(map(asdict, self.network.views)),
-            "labels_are_ages": self.data.faces.labels_are_ages,
+            "labels_are_ages": self.data.samples.labels_are_ages,
             "changes": dict(self.options.changes),
         }
 
@@ -100,14 +104,14 @@ class Plan:
 
     @property
     def counts_years(self) -> bool:
-        return are_years_apart(self.data.faces.labels, self.data.faces.labels_are_ages)
+        return are_years_apart(self.data.samples.labels, self.data.samples.labels_are_ages)
 
     @property
     def validates(self) -> bool:
         return bool(self.validation_share or self.data.sides.validation.any())
 
     def fold(self, number: int) -> Fold:
-        labels, options = self.data.faces.labels, self.options
+        labels, options = self.data.samples.labels, self.options
         fold = self.data.sides.fold(
             number,
             labels,
@@ -120,7 +124,7 @@ class Plan:
             if self.start and self.seen_before.any():
                 raise SpdrfError(f"{self.start.name} has trained on everyone who could validate")
             if self.data.sides.validation.any():
-                raise SpdrfError("every validation photograph is, or copies, a test one")
+                raise SpdrfError("every validation sample is, or copies, a test one")
             raise SpdrfError("validation needs two people to train on; use --validation 0")
         return fold
 
@@ -133,7 +137,7 @@ class Plan:
         return (self.schedule(method, fold) for fold in self.folds for method in self.methods)
 
     def trainer(self, network: Network) -> Trainer:
-        return Trainer(self.recipe, network, self.data.faces, self.start)
+        return Trainer(self.recipe, network, self.data.samples, self.start)
 
     def stored_once(self, network: Network) -> list[str]:
         """The layers that its models leave to the run's one file. A head may unfreeze some."""
@@ -141,4 +145,4 @@ class Plan:
 
     @cached_property
     def identities(self) -> Identities:
-        return Identities(self.data.faces)
+        return Identities(self.data.samples)

@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from spdrf.base.errors import SpdrfError
-from spdrf.data.faces import Face, Faces, is_faces_file, read_faces, write_faces
+from spdrf.data.faces import Face, is_faces_file, read_faces, write_faces
 from spdrf.data.groups import groups_of
 from spdrf.data.intake import DEFAULT_SIDE
-from spdrf.net import backend
+from spdrf.data.loading import AsFaces, AsFeatures, Loader
+from spdrf.data.samples import Samples
+from spdrf.net import backend, nets
 from spdrf.net.heads import Head, Target, forest
 from spdrf.net.network import Network
 from spdrf.net.pretrained import Pretrained
@@ -52,22 +54,12 @@ def _plan(options: Options, recipe: Recipe, inputs: Inputs) -> Plan:
     methods = _with_their_pretraining(options.methods or recipe.default_methods, recipe)
     source = options.weights or recipe.default_weights
     start = inputs.weights(source, recipe.default_weights) if source else None
-    own = Preprocessing.of(recipe.net)
-    if start and not (start.preprocessing or own.mean or own.scale):
-        raise SpdrfError(
-            f"{start.name} does not say how its input was scaled, and neither does the recipe; "
-            "give the data layer its mean_value and scale, which are 0 and 1 for raw pixels"
-        )
-    if options.data and not (is_faces_file(Path(options.data)) or inputs.has_data):
-        _check_on_a_blank_face(options, recipe, start)
-    # A model of drawn faces has no framing to hand on.
-    like = start.framing if start and start.framing and start.framing.eyes else None
-    data = inputs.split(options, recipe.face_size, like)
+    data = inputs.split(options, _loader(options, recipe, start, inputs.has_data))
     tested = data.tested_in(range(data.fold_count))
     source = options.test_data or options.data or "the synthetic data"
-    groups = groups_of(data.faces, options.reading.by, tested, source)
+    groups = groups_of(data.samples, options.reading.by, tested, source)
     share = _validation_share(options, recipe, data, methods)
-    network, planned = _networks(options, recipe, data.faces, start, methods)
+    network, planned = _networks(options, recipe, data.samples, start, methods)
     folds = _folds(options, data, network)
     seen = seen_before(options, data, folds, methods, start)
     return Plan(
@@ -83,6 +75,23 @@ def _plan(options: Options, recipe: Recipe, inputs: Inputs) -> Plan:
         *seen,
         RunFolder(Path()),
     )
+
+
+def _loader(options: Options, recipe: Recipe, start: Pretrained | None, has_data: bool) -> Loader:
+    """Samples are loaded as those of the starting weights were, if those say."""
+    if nets.reads_features(recipe.net):
+        return AsFeatures(start.space if start else None)
+    own = Preprocessing.of(recipe.net)
+    if start and not (start.preprocessing or own.mean or own.scale):
+        raise SpdrfError(
+            f"{start.name} does not say how its input was scaled, and neither does the recipe; "
+            "give the data layer its mean_value and scale, which are 0 and 1 for raw pixels"
+        )
+    if options.data and not (is_faces_file(Path(options.data)) or has_data):
+        _check_on_a_blank_face(options, recipe, start)
+    # A model of drawn faces has no framing to hand on.
+    like = start.framing if start and start.framing and start.framing.eyes else None
+    return AsFaces(recipe.face_size, like)
 
 
 def _with_their_pretraining(names: Sequence[str], recipe: Recipe) -> list[Method]:
@@ -114,7 +123,11 @@ def _validation_share(
 
 
 def _networks(
-    options: Options, recipe: Recipe, faces: Faces, start: Pretrained | None, methods: list[Method]
+    options: Options,
+    recipe: Recipe,
+    faces: Samples,
+    start: Pretrained | None,
+    methods: list[Method],
 ) -> tuple[Network, dict[str, PlannedMethod]]:
     own = Network.of(recipe, forest.HEAD, faces, start, options.hardware)
     networks, planned = {repr(("FOREST", {})): own}, {}

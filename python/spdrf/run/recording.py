@@ -13,6 +13,7 @@ from spdrf.net import backend
 from spdrf.net.scoring import Scorer
 from spdrf.net.trainer import Trainer
 from spdrf.net.views import Preprocessing
+from spdrf.rules.method import Trial
 from spdrf.run.plan import Plan
 from spdrf.run.run_folder import CONSTANT_LAYERS
 from spdrf.run.schedule import Pace, Schedule
@@ -35,8 +36,12 @@ class Recorder:
         fold, target = self.schedule.fold, self.scorer.target
         pace.folder.write_sample_weights(fold, target, selection, ranked_by)
 
-    def finish(self, pace: Pace, selection: Selection, scores: Scores, started: float) -> None:
+    def finish(
+        self, pace: Pace, selection: Selection, scores: Scores, trial: Trial, started: float
+    ) -> None:
         row = self._row(pace, selection, scores)
+        if pace.trials or pace.chosen_by:
+            row["trial"] = asdict(trial)
         if not pace.parts:
             if calibration := self._calibrate(pace, scores):
                 row["calibration"] = asdict(calibration)

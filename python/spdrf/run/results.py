@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from spdrf.base.files import Json
 from spdrf.data import names
-from spdrf.data.faces import SKIPPED, Faces
 from spdrf.data.people import person_keys
+from spdrf.data.samples import SKIPPED, Samples
 from spdrf.net import backend
 from spdrf.rules import Method
 from spdrf.run.curves import Curves
@@ -44,25 +44,29 @@ class MethodResults:
     method: Method
     figures: Json  # Its entry in results.json.
     outcome: Outcome
-    tested: list[tuple[str, str]]  # The path and the person of each of the outcome's faces.
+    paths: list[str]  # Of the outcome's samples.
+    subjects: list[str]
     curves: Curves | None = None  # None in an evaluation.
     boxes: list[tuple[float, ...]] = field(default_factory=list)
 
     @staticmethod
     def of(
-        method: Method, figures: Json, outcome: Outcome, faces: Faces, curves: Curves | None = None
+        method: Method,
+        figures: Json,
+        outcome: Outcome,
+        faces: Samples,
+        curves: Curves | None = None,
     ) -> "MethodResults":
-        tested = [(faces.paths[row], faces.subjects[row]) for row in outcome.row]
+        paths, subjects = ([x[row] for row in outcome.row] for x in (faces.paths, faces.subjects))
         boxes = [faces.boxes[row] for row in outcome.row]
-        return MethodResults(method, figures, outcome, tested, curves, boxes)
+        return MethodResults(method, figures, outcome, paths, subjects, curves, boxes)
 
     @property
     def folds(self) -> list[int]:
         return [fold["fold"] for fold in self.figures["folds"]]
 
     def people(self) -> NDArray[np.int64]:
-        paths, subjects = zip(*self.tested, strict=True)
-        return linked_groups(person_keys(list(subjects)), paths)
+        return linked_groups(person_keys(self.subjects), self.paths)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Data:
     seen_in_training: Json | None  # Of the test images. None where that cannot be told.
 
     @staticmethod
-    def of(source: str, faces: Faces, people: str, seen: Json | None) -> "Data":
+    def of(source: str, faces: Samples, people: str, seen: Json | None) -> "Data":
         kind = names.kind_of(faces.paths)
         return Data(source, kind, len(faces), faces.noted(SKIPPED), people, seen)
 
@@ -139,6 +143,15 @@ class Results:
     def is_synthetic(self) -> bool:
         return self.data.data == SYNTHETIC
 
+    @property
+    def is_of_features(self) -> bool:
+        return bool(self.settings.get("features"))
+
+    @property
+    def noun(self) -> str:
+        """What it was tested on."""
+        return "samples" if self.is_of_features else "images"
+
     def predictions(self) -> tuple[list[str], Iterator[list[object]]]:
         """The columns and the rows of predictions.csv."""
         has_boxes = any(any(each.boxes) for each in self.methods.values())
@@ -147,9 +160,9 @@ class Results:
         def rows() -> Iterator[list[object]]:
             for name, each in self.methods.items():
                 numbers = (getattr(each.outcome, column) for column in NUMBERS)
-                columns = each.tested, each.boxes, each.outcome.fold, *numbers
-                for face, box, fold, *values in zip(*columns, strict=True):
-                    yield [*face, fold, name, *values, *(box or no_box)]
+                columns = each.paths, each.subjects, each.boxes, each.outcome.fold, *numbers
+                for path, subject, box, fold, *values in zip(*columns, strict=True):
+                    yield [path, subject, fold, name, *values, *(box or no_box)]
 
         return PREDICTION_COLUMNS + (BOX_COLUMNS if has_boxes else []), rows()
 
@@ -165,10 +178,16 @@ class Results:
         if seen and seen["images"]:
             count = seen["images"] if people == "known" else f"At least {seen['images']}"
             lines.append(
-                f"{count} of the {seen['of']} test images ({seen['images'] / seen['of']:.1%}) show "
-                "a person who is in training, which flatters these figures"
+                f"{count} of the {seen['of']} test {self.noun} ({seen['images'] / seen['of']:.1%}) "
+                "show a person who is in training, which flatters these figures"
             )
-        if people != "known" and not self.is_synthetic:
+        if self.is_of_features:
+            if people != "known" or not seen:
+                lines.append(
+                    "Subjects are not all known, so a test sample may share one with a training "
+                    "sample"
+                )
+        elif people != "known" and not self.is_synthetic:
             lines.append(
                 f"People are {people}, so a test image may show a person who is in training"
             )

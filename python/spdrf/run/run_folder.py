@@ -11,6 +11,7 @@ from spdrf.base import files
 from spdrf.base.code import Code
 from spdrf.base.errors import DamagedError, SpdrfError
 from spdrf.base.files import Json, is_intact, locked, remove_scratch, write_text
+from spdrf.data.features import FeatureSpace
 from spdrf.data.framing import Framing
 from spdrf.net import backend, methods, nets, scoring_net
 from spdrf.net.backend import Message
@@ -42,7 +43,7 @@ class RunFolder:
 
     def net(self) -> Message:
         net = read_net(self.net_file) if self.net_file.exists() else None
-        if not (net and nets.layers_of(net, nets.FACE_DATA) and nets.layers_of(net, nets.LOSS)):
+        if not (net and nets.layers_of(net, *nets.DATA) and nets.layers_of(net, nets.LOSS)):
             raise DamagedError(self.net_file)
         return net
 
@@ -92,6 +93,7 @@ class RunFolder:
             calibration_in(row),
             pace.label_range(),
             settings["labels_are_ages"],
+            space=FeatureSpace.from_json(settings.get("features")),
         )
 
     def inner_runs(self) -> list[Path]:
@@ -302,6 +304,7 @@ def _change(name: str, stored: Json, wanted: object) -> str:
     revision = stored.get("weights_revision")
     digests = {
         "data": "other data",
+        "features": "other data",
         "splits": "other splits",
         "weights": "other weights" + (f" (hf:REPO@{revision})" if revision else ""),
         "net": "another net, engine or precision",

@@ -1,9 +1,11 @@
 """The solver runs of one method on one fold: its stages, with their steps and folders."""
 
+import math
 from dataclasses import dataclass, replace
 
 from spdrf.net.recipe import Recipe
 from spdrf.rules import Method, Stage
+from spdrf.rules.method import Trial
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, splits
@@ -24,10 +26,14 @@ class Pace:
     continues: PaceFolder | None = None  # None: it starts from the starting weights.
     # People to leave out, in turn. The pace then yields scores, but no model.
     parts: tuple[Mask, ...] = ()
+    trials: tuple[Trial, ...] = ()  # Each trains all parts.
+    chosen_by: PaceFolder | None = None  # An earlier round, whose best trial it takes.
 
     @property
     def part_folders(self) -> list[PaceFolder]:
-        return [self.folder.part(number) for number in range(len(self.parts))]
+        """Trial by trial."""
+        count = len(self.parts) * (len(self.trials) or 1)
+        return [self.folder.part(number) for number in range(count)]
 
     @property
     def solver_runs_left(self) -> int:
@@ -73,10 +79,16 @@ class Schedule:
         return (validation, own) if validation.sum() >= intervals.FEWEST_FACES else None
 
 
+def relative_size(recipe: Recipe, fold: Fold) -> float:
+    """Its training samples, as a multiple of those that the recipe's steps suit."""
+    suited: int = recipe.pace.steps_suit_faces
+    return int(fold.training.sum()) / suited if suited else 1
+
+
 def schedule_of(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> Schedule:
     settings, usual = recipe.pace, recipe.solver.max_iter
-    suited, full = settings.steps_suit_faces, settings.pretrain_steps or usual
-    growth = max(int(fold.training.sum()) / suited, 1) if suited else 1
+    full = settings.pretrain_steps or usual
+    growth = max(relative_size(recipe, fold), 1) ** settings.steps_power
     steps = {
         "pretraining": full,
         "anew": full,
@@ -86,6 +98,8 @@ def schedule_of(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> S
     }
     folders = {number: run.folder_of(method, fold.number, number) for number in method.numbered}
     paces, latest_model = {}, None
+    rounds = [number for number, stage in method.numbered.items() if stage.kind == "round"]
+    trying = rounds[-1] if method.trials else math.inf
     for number, stage in method.numbered.items():
         parts = []
         if stage.kind == "round":
@@ -99,6 +113,8 @@ def schedule_of(recipe: Recipe, run: RunFolder, method: Method, fold: Fold) -> S
             ranked_by=folders.get(number - 1),
             continues=latest_model if stage.continues else None,
             parts=tuple(parts),
+            trials=tuple(method.trials) if number == trying else (),
+            chosen_by=folders[rounds[-1]] if number > trying else None,
         )
         latest_model = latest_model if parts else folders[number]
     calibration = _calibration(paces[0], fold, settings.calibration_share) if 0 in paces else None

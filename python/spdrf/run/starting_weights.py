@@ -50,7 +50,8 @@ def _with_card(bare: Pretrained, card: ModelCard | TrunkCard) -> Pretrained:
     if isinstance(card, TrunkCard):
         return known
     origin = f"method {card.method.name}, fold {card.fold}"
-    return replace(known, seen=seen or Seen.unrecorded(), target=card.target, origin=origin)
+    seen = seen or Seen.unrecorded()
+    return replace(known, seen=seen, target=card.target, origin=origin, space=card.space)
 
 
 def _card_of_older_frozen_layers(path: Path) -> TrunkCard | None:

@@ -85,7 +85,7 @@ def _exported(path: Path, method: str | None, fold: int | None) -> StoredModel:
     if method not in (None, card.method.name) or fold not in (None, card.fold):
         raise SpdrfError(f"{path} holds only method {card.method.name}, fold {card.fold}")
     net = read_net(path / NET)
-    if not (nets.layers_of(net, nets.FACE_DATA) and nets.layers_of(net, nets.LOSS)):
+    if not (nets.layers_of(net, *nets.DATA) and nets.layers_of(net, nets.LOSS)):
         raise SpdrfError(f"{path / NET} is damaged; export the model again")
     if read_json(path / CARD)["format"] == 1:
         scoring = migration.scoring_net_of(card.method, net)

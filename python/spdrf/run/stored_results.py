@@ -1,5 +1,7 @@
 """Reads the Results of a finished run or an evaluation back from its folder."""
 
+import sys
+from array import array
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -70,25 +72,32 @@ def read_results(path: Path) -> tuple[Results, Definitions | None]:
 
 def _of_run(run: RunFolder) -> tuple[Results, Definitions]:
     stored, defined = run.read_json("results.json"), run.methods()
-    tested = defaultdict(list)
+    paths, subjects = defaultdict(list), defaultdict(list)
     for row in read_csv(run.path / "predictions.csv"):
-        tested[row.get("method")].append((row.get("path", ""), row.get("subject", "")))
+        paths[row.get("method")].append(sys.intern(row.get("path", "")))
+        subjects[row.get("method")].append(sys.intern(row.get("subject", "")))
     found = {}
     for name, figures in stored["methods"].items():
         if method := defined.get(name):
             folds = [fold["fold"] for fold in figures["folds"]]
             outcome, curves = Outcome.of(run, method, folds), Curves(run, method, folds)
-            found[name] = MethodResults(method, figures, outcome, tested[name], curves)
+            found[name] = MethodResults(
+                method, figures, outcome, paths[name], subjects[name], curves
+            )
     return Results.from_json(stored, found), Definitions(run, run.net(), run.framing())
 
 
 def _of_evaluation(path: Path) -> Results:
-    stored, rows = read_json(path / "results.json"), read_csv(path / "predictions.csv")
+    stored, paths, subjects = read_json(path / "results.json"), [], []
     method = methods.from_block(MethodParameter(**stored["model_method"]))
-    figures = stored["methods"][method.name]
-    if len(rows) != figures["n"]:
+    figures, numbers = stored["methods"][method.name], array("d")
+    for row in read_csv(path / "predictions.csv"):
+        paths.append(row["path"])
+        subjects.append(row["subject"])
+        numbers.extend(float(row[name] or "nan") for name in NUMBERS)
+    if len(paths) != figures["n"]:
         raise ValueError("rows are missing")
-    numbers = (np.array([float(row[x] or "nan") for row in rows]) for x in NUMBERS)
-    outcome = Outcome(np.arange(len(rows)), np.zeros(len(rows), int), *numbers)
-    tested = [(row["path"], row["subject"]) for row in rows]
-    return Results.from_json(stored, {method.name: MethodResults(method, figures, outcome, tested)})
+    columns = np.reshape(numbers, (-1, len(NUMBERS))).T
+    outcome = Outcome(np.arange(len(paths)), np.zeros(len(paths), int), *columns)
+    own = MethodResults(method, figures, outcome, paths, subjects)
+    return Results.from_json(stored, {method.name: own})

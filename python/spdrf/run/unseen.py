@@ -25,8 +25,8 @@ def seen_before(
     Those faces neither validate nor calibrate. A run that would test or cross-fit them is refused.
     """
     if not (start and start.seen):
-        return np.zeros(len(data.faces), bool), True
-    exposure = Identities(data.faces).exposure(start.seen, options.other_people)
+        return np.zeros(len(data.samples), bool), True
+    exposure = Identities(data.samples).exposure(start.seen, options.other_people)
     tested, sides = data.tested_in(list(folds)), data.sides
     if found := exposure.describe(tested, "test"):
         raise SpdrfError(

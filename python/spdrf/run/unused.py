@@ -89,6 +89,8 @@ def _of_pace(plan: Plan, field: str) -> str | None:
         return "no method that is run has paces; set pace.pretrain_steps"
     if field == "pace_rate_share" and not kinds & {"pace", "last pace"}:
         return "no method that is run has paces; set solver.base_lr"
+    if field in ("steps_power", "decay_power") and not plan.recipe.pace.steps_suit_faces:
+        return "it needs pace.steps_suit_faces"
     if field in CACHE_FIELDS and not plan.network.trunk:
         return "the net has no frozen layers to cache"
     averages = any(method.average_mirror for method in methods)
@@ -122,8 +124,10 @@ def _of_layer(plan: Plan, name: str, field: str) -> str | None:
     if not layers:
         return None
     layer = max(layers, key=lambda x: len(x.name))
-    if layer.type == nets.FACE_DATA and field in ("source", "weights"):
+    if layer.type in nets.DATA and field in ("source", "weights", "dim"):
         return "the driver sets it"
+    if layer.type == nets.FEATURE_DATA and ".face_param." in name:
+        return "the net reads no faces"
     start = plan.start
     if layer.type == nets.FACE_DATA and field in ("mean_value", "scale"):
         return (

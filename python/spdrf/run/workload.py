@@ -27,7 +27,7 @@ class Workload:
 
     @staticmethod
     def of(plan: Plan) -> "Workload":
-        work, faces = Workload(), len(plan.data.faces)
+        work, faces = Workload(), len(plan.data.samples)
         for schedule in plan.schedules():
             network = plan.methods[schedule.method.name].network
             model = network.bytes_without(plan.stored_once(network)) + CARD_BYTES_A_FACE * faces
@@ -50,14 +50,14 @@ def rehearse(plan: Plan, work: Workload, store: FeatureStore | None) -> tuple[fl
 
     Returns the seconds that the work will take, and those of the frozen features that are missing.
     """
-    network, faces = plan.network, plan.data.faces
-    net = deepcopy(network.net)
+    network, faces = plan.network, plan.data.samples
+    net, side = deepcopy(network.net), plan.settings["face_size"]
     for layer in nets.layers_of(net, nets.FACE_DATA):
-        layer.face_param.face_size = faces.side
+        layer.face_param.face_size = side
     caching = 0.0
-    if store and (missing := store.count_missing(faces)):
+    if store and (missing := store.count_missing()):
         trunk = store.net_for(0)
-        trunk.layer[0].face_param.face_size = faces.side
+        trunk.layer[0].face_param.face_size = side
         seconds, batch = _time(plan, trunk, forward_only=True)
         caching = seconds * missing / batch
     seconds, batch = _time(plan, network.after_cache(net), forward_only=False)

@@ -62,7 +62,7 @@ class Sides:
         others &= given | ~np.isin(self.copies, self.copies[given])
         if not (others & ~given).any():
             raise SpdrfError(
-                "no photograph is left to train on: each is, or copies, one that is held out"
+                "no sample is left to train on: each is, or copies, one that is held out"
             )
         fold_seed = int(np.random.default_rng([seed, number]).integers(2**63))
         noisy = with_label_noise(labels, others, label_noise, fold_seed)
@@ -89,7 +89,7 @@ def parts_by_person(people: NDArray[np.int64], among: Mask, parts: int, seed: in
     present = np.random.default_rng(seed).permutation(np.unique(people[among]))
     if len(present) < parts:
         raise SpdrfError(
-            f"cross-fitting in {parts} parts needs {parts} people or distinct photographs to train "
+            f"cross-fitting in {parts} parts needs {parts} people or distinct samples to train "
             f"on, but there are {len(present)}; lower crossfit_parts in pace.prototxt"
         )
     return [among & np.isin(people, present[part::parts]) for part in range(parts)]
@@ -147,7 +147,7 @@ def held_out_rows(
     if protocol == "none":
         return [np.empty(0, np.int64)]
     if protocol == "lopo" and not all(subjects):
-        raise SpdrfError("protocol lopo needs every face's person, which this data set lacks")
+        raise SpdrfError("protocol lopo needs every sample's person, which this data set lacks")
 
     groups = linked_groups(photos) if protocol == "random" else linked_groups(subjects, photos)
     count = int(groups.max()) + 1
@@ -157,7 +157,7 @@ def held_out_rows(
     needed = 2 if protocol == "random" else max(folds, 2)
     if count < needed:
         raise SpdrfError(
-            f"protocol {protocol} needs {needed} people or distinct photographs, but there are "
+            f"protocol {protocol} needs {needed} people or distinct samples, but there are "
             f"{count}; use fewer --folds, or --protocol none"
         )
     random = np.random.default_rng(seed)

@@ -16,9 +16,9 @@ from spdrf import SpdrfError, audit, evaluate, predict, prepare, train
 from spdrf.data import detection, detector_nets, images
 from spdrf.data.columns import parse_columns
 from spdrf.data.face_store import load_faces
-from spdrf.data.faces import SEVERAL_FACES
 from spdrf.data.label_files import read_labels
 from spdrf.data.photos import Reading
+from spdrf.data.samples import SEVERAL_FACES
 from spdrf.data.sources import find_photos
 
 QUICK = {"methods": "drf", "quiet": True}

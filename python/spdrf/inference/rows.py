@@ -1,0 +1,23 @@
+"""Scores for rows of features that have no labels."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spdrf.data.arrays import checked_features
+from spdrf.data.features import FeatureSpace, write_rows
+from spdrf.net.scoring import Scorer
+from spdrf.stats.scores import Scores
+
+
+def score_rows(scorer: Scorer, space: FeatureSpace, array: NDArray[Any], name: str) -> Scores:
+    """`name` is what errors call the array."""
+    labels = np.zeros(len(checked_features(array, name)))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_rows(
+            file := Path(scratch, "features.h5"), space.rows(array, name), space.width, labels
+        )
+        return scorer.score(file, labels)
