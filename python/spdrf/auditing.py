@@ -33,7 +33,7 @@ from spdrf.run.results import BOX_COLUMNS
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.workers import Workers
 from spdrf.stats.splits import FOLD, Fold, Mask
-from spdrf.stats.wrong_labels import MOST_WRONG, find_wrong_labels
+from spdrf.stats.wrong_labels import MOST_WRONG
 
 METHOD = "sp-crossfit"
 COLUMNS = ["path", "label", "prediction", "flagged", "chance_wrong", "subject"]
@@ -107,8 +107,7 @@ def audit(
         faces, fold = plan.data.samples, plan.fold(0)
         outputs = Outputs(Path(out), _is_an_audit(Path(out)))
         launch.carry_out([plan], here, launch.prepare(plan, here, progress), progress)
-        predictions = plan.schedule(METHOD, 0).paces[-1].folder.scores().age
-        wrong = find_wrong_labels(fold.labels, predictions)
+        predictions, wrong = plan.schedule(METHOD, 0).judged()
         flagged = wrong.chance > FLAGGED_CHANCE
         order = np.lexsort((-np.abs(predictions - fold.labels), -wrong.chance))
         values: list[Any] = [faces.paths, fold.labels, predictions, 1 * flagged, wrong.chance]

@@ -33,7 +33,6 @@ from spdrf.run.unused import refuse_unused_changes
 from spdrf.run.workers import Workers
 from spdrf.stats import intervals
 from spdrf.stats.scores import Scores, Values
-from spdrf.stats.wrong_labels import find_wrong_labels
 
 CROSSFIT = "sp-crossfit"
 # The recipe's field behind each parameter.
@@ -106,8 +105,7 @@ class SelfPacedForestRegressor(RegressorMixin, BaseEstimator):  # type: ignore[m
             np.savez(data := Path(scratch, "X.npz"), **arrays)
             plan = self._train(data, Path(scratch, "run"))
             judge = next(each.name for each in plan.definitions if each.cross_fits)
-            rounds = [pace for pace in plan.schedule(judge, 0).paces if pace.parts]
-            wrong = find_wrong_labels(plan.data.samples.labels, rounds[-1].folder.scores().age)
+            _, wrong = plan.schedule(judge, 0).judged()
             stored = open_model(plan.folder.path, self.method)
             parameters = stored.read_whole()[0]
         self._net, self._card = stored.scoring_net.SerializeToString(), stored.card

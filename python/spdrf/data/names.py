@@ -69,7 +69,7 @@ def people_named(paths: Sequence[str], people: Sequence[str]) -> list[str]:
 def _person_named(path: str, kind: str | None) -> str:
     subject = subject_in(path, kind)
     if kind in OF_CELEBRITIES or not subject:
-        return person_key(subject)
+        return subject and person_key(subject)
     return f"{kind} {int(subject.lower().removeprefix('nm'))}"
 
 

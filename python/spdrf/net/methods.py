@@ -94,8 +94,8 @@ def plugin_problem(method: Method, rule: Rule, head: Head) -> str | None:
         )
     if unread := [x for x in Likelihood.reads if getattr(method, x) and x not in rule.reads]:
         return f"{unread[0]} needs the selection LIKELIHOOD, or another that lists it in `reads`"
-    if method.trials and not method.cross_fits:
-        return "trials need the selection CROSSFIT, or another that has a round"
+    if (method.trials or method.any_error_scale) and not method.cross_fits:
+        return "trials and any_error_scale need the selection CROSSFIT, or another that has a round"
     is_paced = method.stages[0].kind != "round" and len(method.stages) > 1
     if (method.capped or method.restart or method.stop_on_validation) and not is_paced:
         return "its settings for paces need the selection LIKELIHOOD, or another that has paces"

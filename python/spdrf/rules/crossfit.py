@@ -14,7 +14,8 @@ class Crossfit(Rule):
     def select(self, evidence: Evidence) -> Values | Selection:
         if evidence.is_first:
             return np.ones(len(evidence.labels))
-        return find_wrong_labels(evidence.labels, evidence.scores.age).selection()
+        any_scale = evidence.method.any_error_scale
+        return find_wrong_labels(evidence.labels, evidence.scores.age, any_scale).selection()
 
 
 RULE = Crossfit()

@@ -70,6 +70,7 @@ class Method:
     setting: dict[str, float]
     trial_rate_share: tuple[float, ...] = ()
     trial_decay_share: tuple[float, ...] = ()
+    any_error_scale: bool = False
     stages: tuple[Stage, ...] = ()
     code: str = ""
     model: str = field(default="", compare=False)

@@ -90,7 +90,8 @@ class Recorder:
         if not unseen or unseen[0].sum() < intervals.FEWEST_FACES:
             return None
         labels, predictions = fold.labels[unseen[0]], unseen[1].age[unseen[0]]
-        trust = 1 - find_wrong_labels(labels, predictions).chance if rounds else 1.0
+        any_scale = self.schedule.method.any_error_scale
+        trust = 1 - find_wrong_labels(labels, predictions, any_scale).chance if rounds else 1.0
         return intervals.calibrate(labels, predictions, trust * np.ones(len(labels)))
 
     @cached_property

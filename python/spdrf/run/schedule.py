@@ -9,8 +9,9 @@ from spdrf.rules.method import Trial
 from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import intervals, splits
-from spdrf.stats.scores import Scores
+from spdrf.stats.scores import Scores, Values
 from spdrf.stats.splits import Fold, Mask
+from spdrf.stats.wrong_labels import WrongLabels, find_wrong_labels
 
 # Beside the paces' numbers, the purposes for which a fold gives seeds.
 CALIBRATION, CROSSFIT, RULE = 1000, 1001, 1002
@@ -70,6 +71,12 @@ class Schedule:
         """Whether the pace has a model that may outlast the run."""
         may_be_result = pace is self.paces[-1] or self.method.stop_on_validation
         return not pace.parts and (pace.number == 0 or may_be_result)
+
+    def judged(self) -> tuple[Values, WrongLabels]:
+        """The last round's predictions for the training samples, and its verdict on each label."""
+        last, training = [pace for pace in self.paces if pace.parts][-1], self.fold.training
+        labels, predictions = self.fold.labels[training], last.folder.scores().age[training]
+        return predictions, find_wrong_labels(labels, predictions, self.method.any_error_scale)
 
     def unseen_faces(self, own: Scores) -> tuple[Mask, Scores] | None:
         """Enough faces, with their scores by a model that never saw them: `own`, or one like it."""

@@ -38,13 +38,19 @@ class WrongLabels:
         return Selection(weight, capped, log_epsilon=log_epsilon, wrong_share=self.share)
 
 
-def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
+def find_wrong_labels(labels: Values, predictions: Values, any_scale: bool = False) -> WrongLabels:
+    """With `any_scale`, the noise may be on the labels themselves, if that is likelier."""
     if not np.ptp(labels):
         return WrongLabels(np.zeros(len(labels)), 0.0, 0.0)
     # Errors grow with age; on roots they have about one width.
-    root = Target.square_root(labels)
-    targets, fitted = root.of(labels), root.of(predictions)
-    density, stretch = 1 / float(np.ptp(labels)), root.stretch(targets)
+    scales = [Target.square_root(labels), *([Target.standardised(labels)] if any_scale else [])]
+    return max((_fit(labels, predictions, scale) for scale in scales), key=lambda fit: fit[1])[0]
+
+
+def _fit(labels: Values, predictions: Values, scale: Target) -> tuple[WrongLabels, float]:
+    """With the labels' log-likelihood."""
+    targets, fitted = scale.of(labels), scale.of(predictions)
+    density, stretch = 1 / float(np.ptp(labels)), scale.stretch(targets)
     ranks = np.argsort(np.argsort(predictions, kind="stable"))
     band = ranks * np.clip(len(labels) // LABELS_A_BAND, 1, MOST_BANDS) // len(labels)
     distance = np.abs(targets - fitted)
@@ -66,11 +72,11 @@ def find_wrong_labels(labels: Values, predictions: Values) -> WrongLabels:
         share = float(np.clip(chance.mean(), 1e-6, MOST_WRONG))
         trust = 1 - chance + 1e-12
         # One step of least absolute deviations.
-        pull = trust / np.maximum(distance, width / 4) / width / root.stretch(fitted) ** 2
-        fitted = root.of(_line(predictions, labels, pull))
+        pull = trust / np.maximum(distance, width / 4) / width / scale.stretch(fitted) ** 2
+        fitted = scale.of(_line(predictions, labels, pull))
         distance = np.abs(targets - fitted)
         width = (np.bincount(band, trust * distance) / np.bincount(band, trust))[band]
-    return WrongLabels(chance, share, density)
+    return WrongLabels(chance, share, density), float(np.log(share * density + right).sum())
 
 
 def _line(predictions: Values, labels: Values, weights: Values) -> Values:
