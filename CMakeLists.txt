@@ -24,7 +24,9 @@ if(NOT Protobuf_FOUND)
 endif()
 find_package(HDF5 REQUIRED COMPONENTS C HL)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_library(OPENBLAS openblas REQUIRED)
+# By its own folder: Debian's plain name leads to the pthread build wherever that is installed too,
+# and its threads do not follow OpenMP's.
+find_library(OPENMP_BLAS openblas REQUIRED PATH_SUFFIXES openblas-openmp)
 find_library(LMDB lmdb REQUIRED)
 find_library(GLOG glog REQUIRED)
 find_library(GFLAGS gflags REQUIRED)
@@ -60,8 +62,9 @@ target_compile_definitions(stock PUBLIC USE_HDF5 USE_LMDB CAFFE_VERSION=1.0.0
                            BOOST_BIND_GLOBAL_PLACEHOLDERS GLOG_USE_GLOG_EXPORT GLOG_USE_GFLAGS)
 target_include_directories(stock SYSTEM PUBLIC ${CAFFE}/include ${generated} ${HDF5_INCLUDE_DIRS})
 target_include_directories(stock PUBLIC layers)
-target_link_libraries(stock PUBLIC Boost::thread Boost::filesystem protobuf::libprotobuf ${GLOG}
-                      ${GFLAGS} ${LMDB} ${OPENBLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX)
+set(caffe_libraries Boost::thread Boost::filesystem protobuf::libprotobuf ${GLOG} ${GFLAGS} ${LMDB}
+    ${OPENMP_BLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_link_libraries(stock PUBLIC ${caffe_libraries})
 
 # --- Our code, a file at a time
 file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/standardise/*.cpp
@@ -92,7 +95,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_vector_code(Avx512 -march=x86-64-v4 -mprefer-vector-width=512)
   add_vector_code(Bf16 -march=x86-64-v4 -mavx512bf16 -mprefer-vector-width=512)
   find_library(XSMM xsmm REQUIRED)
-  target_link_libraries(caffe PRIVATE ${XSMM} ${OPENBLAS})
+  target_link_libraries(caffe PRIVATE ${XSMM} ${OPENMP_BLAS})
   set_source_files_properties(layers/engine/cpu/product.cpp PROPERTIES COMPILE_DEFINITIONS USE_LIBXSMM)
 endif()
 
@@ -131,7 +134,7 @@ if(BUNDLE_PYTHON_INCLUDE)
   target_link_libraries(bundle_pycaffe PRIVATE bundle_boost_python)
 endif()
 
-# --- Layer tests, built by tools/test.sh
+# --- Tests, which the scripts in tools/ build
 find_package(GTest CONFIG)
 if(GTest_FOUND)
   file(GLOB tests CONFIGURE_DEPENDS layers/tests/*.cpp)
@@ -139,6 +142,10 @@ if(GTest_FOUND)
   set_target_properties(layer_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 4)
   target_compile_options(layer_tests PRIVATE -O0)
   target_link_libraries(layer_tests PRIVATE caffe GTest::gtest)
+  include(layers/tests/caffe_tests.cmake)
+  if(SPDRF_CUDA AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    include(layers/tests/cuda_stand_in/stand_in.cmake)
+  endif()
 endif()
 
 install(TARGETS caffe pycaffe caffe_tool DESTINATION caffe)

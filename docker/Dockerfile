@@ -21,7 +21,8 @@ FROM python
 # Writable by anyone, so that --user can be any user.
 RUN useradd --uid 1000 --home-dir /cache spdrf \
  && install -d -m 1777 /spdrf /spdrf/runs /cache
-ENV PATH=/opt/spdrf/bin:$PATH SPDRF_VENV=/opt/spdrf HOME=/cache SPDRF_CACHE=/cache/spdrf \
+# The caches follow HOME, which Apptainer replaces with the user's own: its root is read-only.
+ENV PATH=/opt/spdrf/bin:$PATH SPDRF_VENV=/opt/spdrf HOME=/cache \
     LD_LIBRARY_PATH=/opt/spdrf/nvidia/cu13/lib:/opt/spdrf/nvidia/cudnn/lib \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 WORKDIR /spdrf
@@ -31,4 +32,4 @@ COPY prototxt prototxt
 COPY docs docs
 COPY README.md LICENSE ./
 USER spdrf
-CMD ["./tools/run_pace.sh"]
+CMD ["/spdrf/tools/run_pace.sh"]

@@ -26,8 +26,8 @@ set_target_properties(stock caffe PROPERTIES CUDA_RUNTIME_LIBRARY None)
 
 # Caffe's kernels use nothing newer than sm_75, so one pass of the front end serves every chip.
 file(GLOB stock_kernels ${CAFFE}/src/caffe/layers/*.cu ${CAFFE}/src/caffe/solvers/*.cu)
-list(TRANSFORM stock_kernels REPLACE "(.+)" "#include \"\\1\"\n")
-list(JOIN stock_kernels "" includes)
+list(TRANSFORM stock_kernels REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+list(JOIN includes "" includes)
 file(CONFIGURE OUTPUT ${generated}/stock_kernels.cu CONTENT "${includes}")
 file(GLOB stock_utilities ${CAFFE}/src/caffe/util/*.cu)
 target_sources(stock PRIVATE ${generated}/stock_kernels.cu ${stock_utilities})

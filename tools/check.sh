@@ -33,7 +33,8 @@ step() {
     "$(grep -E "$summary" "logs/$name.log" | tr -s ' \n' ' ')")$'\n'
 }
 step layers '^\[ +(PASSED|SKIPPED|FAILED) +\] [0-9]' ./layer_tests --gtest_brief=1
-step cpu-vs-gpu ' (passed|skipped|failed).* in ' "$python" -m pytest -q python/tests/net/test_engines.py
+step cpu-vs-gpu ' (passed|skipped|failed).* in ' "$python" -m pytest -q python/tests/net/test_engines.py \
+  python/tests/run/test_gpu_runs.py
 step demo '^(drf|sp-capped) .*MAE' "$python" -m spdrf train "${device[@]}" --no-report --out runs/check
 step benchmark '^$' "$python" tools/benchmark/gpu_table.py "${benchmark[@]}"
 echo

@@ -54,5 +54,11 @@ for target in "$@"; do
   docker rm "$container" >/dev/null
   run --rm "${mounted[@]}" "${command[@]}" | tail -n 2
   [[ $(stat -c %u "$work/runs/mine/report.html") == 4321 ]]
+
+  echo "== As Apptainer runs it: a read-only root, and the user's own home and working folder"
+  install -d -o 4321 "$work/home" "$work/elsewhere"
+  run --rm --read-only --tmpfs /tmp --user 4321:4321 -e HOME=/home/own -v "$work/home:/home/own" \
+    -v "$work/elsewhere:/project" --workdir /project "$image" | tail -n 1
+  [[ -s $work/elsewhere/runs/demo/report.html && -d $work/home/.cache/spdrf ]]
   echo "== $image passed, and takes $((size / 10 ** 6)) MB"
 done

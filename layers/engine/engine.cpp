@@ -93,6 +93,11 @@ std::string& TuningFolder() {
   return folder;
 }
 
+bool& TunesKernels() {
+  static bool tunes = true;
+  return tunes;
+}
+
 template <>
 shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
   RequireSupportedDevice(net);

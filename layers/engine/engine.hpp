@@ -61,6 +61,9 @@ bool SetLeanNets(bool lean);
 
 // Where a GPU's choices of kernels are kept. It starts as $SPDRF_CACHE, and empty keeps none.
 std::string& TuningFolder();
+// Whether a GPU's kernels are timed where no choice is kept. It starts as true. Timing takes up
+// to seconds for each shape, which only long work repays.
+bool& TunesKernels();
 
 // Chooses by the net's `engine` and `precision`, and by Caffe's mode.
 template <typename Dtype>

@@ -4,7 +4,9 @@
 
 #include <boost/make_shared.hpp>
 #include <boost/python.hpp>
+#include <chrono>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "caffe/caffe.hpp"
@@ -143,6 +145,20 @@ void Synchronize() {
 #endif
 }
 
+// Lets Python's other threads run meanwhile. Dask kills a worker whose heartbeat stops.
+class WithoutGil {
+ public:
+  ~WithoutGil() { PyEval_RestoreThread(state_); }
+
+ private:
+  PyThreadState* const state_ = PyEval_SaveThread();
+};
+
+bool HasPythonLayers(const Net<float>& net) {
+  return std::any_of(net.layers().begin(), net.layers().end(),
+                     [](const auto& layer) { return layer->layer_param().type() == "Python"; });
+}
+
 // Runs `batches` forward passes, and returns the named blobs, all of one size, as a Blob of
 // names x batches x size. Reading them from Python instead would stall the GPU after each batch.
 shared_ptr<Blob<float>> CollectOutputs(Net<float>& net, const bp::list& names, int batches) {
@@ -153,13 +169,21 @@ shared_ptr<Blob<float>> CollectOutputs(Net<float>& net, const bp::list& names, i
   }
   const int size = outputs.at(0)->count();
   const auto all = boost::make_shared<Blob<float>>(vector<int>{int(outputs.size()), batches, size});
-  for (int batch = 0; batch < batches; ++batch) {
+  using Clock = std::chrono::steady_clock;
+  for (int batch = 0; batch < batches;) {
     if (PyErr_CheckSignals()) bp::throw_error_already_set();
-    net.Forward();
-    for (int i = 0; i < outputs.size(); ++i) {
-      caffe_copy(size, ReadOn(Caffe::mode(), outputs[i]->data().get()),
-                 WriteOn(Caffe::mode(), all->data().get()) + (i * batches + batch) * size);
-    }
+    // Taking the lock back can take milliseconds, so it is given up for many small batches at once.
+    const Clock::time_point next_check = Clock::now() + std::chrono::milliseconds(100);
+    std::optional<WithoutGil> unlocked(std::in_place);
+    if (HasPythonLayers(net)) unlocked.reset();  // Then others have a turn only between batches.
+    do {
+      net.Forward();
+      for (int i = 0; i < outputs.size(); ++i) {
+        caffe_copy(
+            size, ReadOn(Caffe::mode(), outputs[i]->data().get()),
+            WriteOn(Caffe::mode(), all->data().get()) + (size_t(i) * batches + batch) * size);
+      }
+    } while (++batch < batches && Clock::now() < next_check);
   }
   return all;
 }
@@ -209,6 +233,7 @@ void AddSpdrfBindings() {
   bp::def("set_lean_nets", &SetLeanNets);
   bp::def("cpu_has_bf16", &CpuHasBf16);
   bp::def("set_tuning_folder", +[](const string& path) { TuningFolder() = path; });
+  bp::def("set_tunes_kernels", +[](bool tunes) { TunesKernels() = tunes; });
   bp::def("set_shards", &SetShards);
   bp::def("thread_count", +[] { return omp_get_max_threads(); });
   bp::def("set_thread_count", +[](int count) { omp_set_num_threads(count); });

@@ -43,6 +43,7 @@ std::vector<BlockShape> ConvolutionsOf(const std::filesystem::path& prototxt) {
   NetParameter param;
   ReadNetParamsFromTextFileOrDie(prototxt, &param);
   LayerParameter& data = *param.mutable_layer(0);
+  if (data.type() != "FaceData") return {};
   data.set_type("Input");
   for (int top = 0; top < data.top_size(); ++top)
     data.mutable_input_param()->add_shape()->add_dim(1);
@@ -69,7 +70,7 @@ std::map<string, CudnnProblem> ProblemsOfRecipes(cudnnDataType_t type) {
   std::map<string, CudnnProblem> problems;
   for (const auto& net : std::filesystem::directory_iterator(std::getenv("SPDRF_TEST_NETS"))) {
     for (BlockShape shape : ConvolutionsOf(net)) {
-      for (int batch : {32, 48, 64, 128}) {
+      for (int batch : {1, 16, 32, 48, 64, 128}) {
         shape.input.samples = shape.convolved.samples = batch;
         for (auto pass : {CudnnProblem::kForward, CudnnProblem::kInputGradient,
                           CudnnProblem::kWeightGradient}) {

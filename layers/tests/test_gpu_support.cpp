@@ -1,9 +1,16 @@
 // What differs between GPUs: which are refused, how kernels are chosen, and how memory is used.
+#include <dlfcn.h>
+
 #include <thread>
 
 #include "engine/chip.hpp"
+#include "engine/gpu/runtime_compiler.hpp"
 #include "engine/gpu/tuning.hpp"
 #include "tests/support.hpp"
+
+#ifndef CPU_ONLY
+#include <cudnn.h>
+#endif
 
 namespace caffe {
 
@@ -30,6 +37,19 @@ TEST(TuningTest, SkipsCandidatesThatFailOrDoNotApply) {
 }
 
 #ifndef CPU_ONLY
+
+TEST(RuntimeCompilerTest, CompilesAKernel) {
+  void* nvrtc = LoadRuntimeCompiler();
+  ASSERT_NE(nvrtc, nullptr);
+  const auto call = [&](const char* name, auto... arguments) {
+    return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(nvrtc, name))(arguments...);
+  };
+  void* program;
+  const char *source = "__global__ void Halve(float* x) { *x /= 2; }", *chip = "-arch=sm_80";
+  ASSERT_EQ(call("nvrtcCreateProgram", &program, source, "halve.cu", 0, nullptr, nullptr), 0);
+  EXPECT_EQ(call("nvrtcCompileProgram", program, 1, &chip), 0);
+  call("nvrtcDestroyProgram", &program);
+}
 
 class GpuMemoryTest : public DeviceTest<On<float, Caffe::GPU>> {
  protected:
@@ -63,12 +83,14 @@ TEST_F(GpuMemoryTest, ASmallerBatchRunsAfterMemoryRanOut) {
 }
 
 TEST_F(GpuMemoryTest, NetsOnThreadsLeaveNothingBehind) {
-  const auto step_on_threads = [] {
+  // A GPU hands out memory in large pieces. The stand-in is slow, but counts every byte.
+  const bool stands_in = cudnnGetVersion() == 0;
+  const auto step_on_threads = [&] {
     std::thread threads[3];
     for (std::thread& thread : threads) {
-      thread = std::thread([] {
+      thread = std::thread([&] {
         Caffe::set_mode(Caffe::GPU);
-        EXPECT_EQ(Step(16, "FAST"), 9);
+        EXPECT_EQ(Step(stands_in ? 1 : 16, "FAST"), 9);
       });
     }
     for (std::thread& thread : threads) thread.join();
@@ -76,7 +98,7 @@ TEST_F(GpuMemoryTest, NetsOnThreadsLeaveNothingBehind) {
   step_on_threads();  // Loads the libraries' kernels, which stay.
   const size_t before = FreeBytes();
   for (int round = 0; round < 2; ++round) step_on_threads();
-  EXPECT_GE(FreeBytes() + (size_t(32) << 20), before);
+  EXPECT_GE(FreeBytes() + (stands_in ? 0 : size_t(32) << 20), before);
 }
 
 #endif

@@ -100,9 +100,10 @@ def audit(
         other_people=other_people,
         scores_only=True,
     )
+    gpus = [] if options.hardware.gpu is None else [options.hardware.gpu]
     Outputs(Path(out), _is_an_audit(Path(out))).refuse_users(OUTPUTS)
     with Progress(quiet) as progress, ExitStack() as held:
-        plan, here = resolve(options, Path(out), Inputs()), Workers()
+        plan, here = resolve(options, Path(out), Inputs()), Workers(gpus=gpus)
         held.enter_context(launch.opened(plan, progress))
         faces, fold = plan.data.samples, plan.fold(0)
         outputs = Outputs(Path(out), _is_an_audit(Path(out)))

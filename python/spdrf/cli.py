@@ -23,9 +23,10 @@ from spdrf.data.inventory import take_inventory
 from spdrf.inference import prediction
 from spdrf.inference.drawing import draw
 from spdrf.inference.model import Model
-from spdrf.net import timing
+from spdrf.net import hub, timing
 from spdrf.net.backend import ENGINES, PRECISIONS, Hardware
-from spdrf.net.recipe import read_net
+from spdrf.net.recipe import load_recipe, read_net
+from spdrf.run.options import FOR_FACES
 from spdrf.stats.splits import PROTOCOLS
 
 PATH = click.Path(path_type=Path)
@@ -361,6 +362,19 @@ def export(
     if caffe:
         model.export_caffe(caffe)
         click.echo(f"Wrote {caffe}; its input {caffe_input}")
+
+
+@main.command()
+@click.argument("sources", metavar="[RECIPE|hf:REPO]...", nargs=-1)
+def fetch(sources: tuple[str, ...]) -> None:
+    """Download starting weights, for machines that are offline. By default clip_frozen's."""
+    for source in sources or [FOR_FACES]:
+        weights = source if source.startswith(hub.PREFIX) else load_recipe(source).default_weights
+        if weights and weights.startswith(hub.PREFIX):
+            found = hub.download(weights)
+            click.echo(f"{found.name} is in Hugging Face's cache, at revision {found.revision}")
+        else:
+            click.echo(f"{source} needs no download")
 
 
 @main.command()

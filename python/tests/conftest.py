@@ -18,6 +18,10 @@ from spdrf.data.synthetic import synthetic_faces
 from spdrf.net import backend
 from spdrf.net.recipe import BUILT_IN
 
+# The hub's HTTP client fails now and then on a timeout of more than 24 days.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > (DAY := 86_400):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(DAY)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

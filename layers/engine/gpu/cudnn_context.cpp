@@ -6,6 +6,7 @@
 
 #include "caffe/util/benchmark.hpp"
 #include "engine/engine.hpp"
+#include "engine/gpu/runtime_compiler.hpp"
 #include "engine/gpu/tuning.hpp"
 
 namespace caffe {
@@ -46,6 +47,7 @@ std::shared_ptr<CudnnContext> CudnnContext::OfCurrentDevice() {
 
 // At the first convolution, since a net on cached features has none.
 void CudnnContext::Open() {
+  LOG_IF(WARNING, !LoadRuntimeCompiler()) << "without NVRTC, cuDNN has fewer fused kernels";
   cudaStream_t stream;
   CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   side_stream_.reset(stream, cudaStreamDestroy);
@@ -86,7 +88,7 @@ void CudnnContext::RunBeside(const CudnnProblem& problem, const CudnnOperands& o
 
 const CudnnPlan* CudnnContext::Find(const CudnnProblem& problem, const CudnnOperands& operands,
                                     const Buffer& workspace) {
-  const std::string name = problem.Name();
+  const std::string name = problem.Name() + (TunesKernels() ? "" : ", untuned");
   auto found = plans_.find(name);
   if (found == plans_.end()) {
     if (!handle_) Open();
@@ -103,26 +105,30 @@ const CudnnPlan* CudnnContext::Find(const CudnnProblem& problem, const CudnnOper
 
 std::optional<CudnnPlan> CudnnContext::Choose(const CudnnProblem& problem,
                                               const CudnnOperands& operands, size_t limit) {
+  // Fused kernels are compiled on the spot, which takes half a second each.
+  const bool fused = problem.pass == CudnnProblem::kForwardBiased;
+  if (fused && !TunesKernels()) return {};
   const CudnnCandidates candidates(problem, handle_.get());
   const std::filesystem::path file = ChoiceFile(problem);
   int stored;
   const bool known = std::ifstream(file) >> stored && stored >= 0 && stored < candidates.size();
   if (auto plan = known ? candidates.Build(stored, limit) : std::nullopt) return plan;
 
-  // Fused kernels are compiled on the spot, which takes half a second each.
-  const int most = problem.pass == CudnnProblem::kForwardBiased ? 4 : 20;
+  const bool times = TunesKernels() && candidates.suggested() != 1;
+  const int most = !times ? 1 : fused ? 4 : 20;
   std::map<int, std::optional<CudnnPlan>> built;
   const std::optional<int> best =
       FastestCandidate(candidates.size(), candidates.suggested(), most, [&](int i) {
         const auto& plan = built[i] = candidates.Build(i, limit);
-        return plan ? std::optional(Milliseconds(*plan, operands)) : std::nullopt;
+        return plan ? std::optional(times ? Milliseconds(*plan, operands) : 0) : std::nullopt;
       });
   cudaGetLastError();                   // A skipped candidate may have left one.
   CUDA_CHECK(cudaDeviceSynchronize());  // One that broke the device cannot be skipped.
   if (!best) return {};
   LOG(INFO) << "cuDNN " << problem.Name() << ": candidate " << *best << ", with a workspace of "
             << (built[*best]->workspace_bytes >> 20) << " MiB";
-  if (!known) {               // A choice made for want of memory must not replace a better one.
+  // A choice made for want of memory must not replace a better one.
+  if (!known && TunesKernels()) {
     std::error_code ignored;  // An unwritable cache only means timing again next time.
     std::filesystem::create_directories(file.parent_path(), ignored);
     std::ofstream(file) << *best << "\n";

@@ -19,7 +19,9 @@ struct CudnnOperands {
 // The nets on a GPU share its context, whatever their threads. It is freed with the last of them.
 //
 // The first use of a problem times cuDNN's candidates on its operands. The choice is kept in
-// TuningFolder(), so that later runs start sooner and repeat their sums exactly.
+// TuningFolder(), so that later runs start sooner and repeat their sums exactly. Unless
+// TunesKernels(), a problem without a kept choice takes cuDNN's first suggestion, and none is
+// fused.
 class CudnnContext {
  public:
   static std::shared_ptr<CudnnContext> OfCurrentDevice();

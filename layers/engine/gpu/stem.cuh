@@ -46,6 +46,8 @@ struct Stem {
         "{%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#elif defined(CUDA_STAND_IN)
+    stand_in::MultiplyAdd(a, b0, b1, sum);
 #else
     __trap();
 #endif

@@ -167,7 +167,14 @@ def cache_folder() -> Path:
 
 
 def cache_path(kind: str, key: object) -> Path:
-    return cache_folder() / kind / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+    folder = cache_folder() / kind
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SpdrfError(
+            f"cannot make the cache {folder}: {error.strerror}. Name another folder in SPDRF_CACHE"
+        ) from error
+    return folder / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 
 def cached(kind: str, key: object, write: Callable[[Path], object], suffix: str = ".h5") -> Path:

@@ -50,7 +50,7 @@ def groups_of(faces: Samples, by: Sequence[str], tested: Mask, source: object) -
         needed = lacking if lacking.all() else lacking & tested
         if needed.any() and not (in_names and set(np.array(in_names)[needed]) != {UNKNOWN}):
             raise SpdrfError(
-                f"--by needs a label file with a column '{column}', or an .npz with that array, "
+                f"--by needs an .npz with an array, or a label file with a column '{column}', "
                 f"which {source} is not"
             )
         fallback = in_names or [""] * len(faces)

@@ -96,7 +96,7 @@ class Model:
         Args:
             faces: What the method `faces` returned.
         """
-        with self._running(self.hardware):
+        with self._running(self.hardware, len(faces) * len(self.card.views)):
             scores = self._scorer(len(faces)).score(faces.file, faces.labels)
         check_rows(faces.file)
         return scores
@@ -188,10 +188,10 @@ class Model:
             caffe_export.write_folder(self._deployed(), self._stored, Path(folder))
 
     @contextmanager
-    def _running(self, hardware: Hardware) -> Iterator[None]:
+    def _running(self, hardware: Hardware, images: int = 0) -> Iterator[None]:
         copies = [self.path / self.method.name / CODE, self.path / "recipe"]
         check_python_layers(self.net, self.path, copies)
-        with backend.running(hardware):
+        with backend.running(hardware, images=images):
             yield
 
     def _deployed(self) -> Deployed:

@@ -32,6 +32,7 @@ __all__ = ["proto"]
 CAFFE_VERSION: str = caffe.__version__
 NOTE_LAYER = "spdrf/card"
 ENGINES = ("fast", "caffe")
+IMAGES_THAT_REPAY_TUNING = 200_000  # A minute or two of VGG-16 on an H100.
 PRECISIONS = ("fp32", "bf16")
 
 
@@ -87,32 +88,36 @@ class Hardware:
             setattr(net, field, choice.upper())
 
 
-_running: list[tuple[Hardware, Path | str, int]] = []
+_running: list[tuple[Hardware, Path | str, int, bool]] = []
 _one_thread = threading.RLock()
 
 
 @contextmanager
-def running(hardware: Hardware, log: Path | str = os.devnull, shards: int = 0) -> Iterator[None]:
+def running(
+    hardware: Hardware, log: Path | str = os.devnull, shards: int = 0, images: int = 0
+) -> Iterator[None]:
     """Set all of Caffe's global state for a while, during which other threads wait.
 
     Sums are split into `shards` pieces whatever the threads, or with 0 into one for each thread.
+    `images` is how many the whole work puts through convolutions, which may repay timing those.
     """
 
-    def apply(hardware: Hardware, log: Path | str, shards: int) -> None:
+    def apply(hardware: Hardware, log: Path | str, shards: int, tunes: bool) -> None:
         _silence()
         _caffe.log_to_file(str(log))
         _caffe.set_shards(shards)
+        _caffe.set_tunes_kernels(tunes)
         hardware.activate()
 
     with _one_thread:
         _caffe.set_tuning_folder(str(cache_folder()))
-        _running.append((hardware, log, shards))
+        _running.append((hardware, log, shards, images >= IMAGES_THAT_REPAY_TUNING))
         try:
             apply(*_running[-1])
             yield
         finally:
             _running.pop()
-            apply(*_running[-1] if _running else (Hardware(), os.devnull, 0))
+            apply(*_running[-1] if _running else (Hardware(), os.devnull, 0, True))
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """timm's weights from Hugging Face, under Caffe's names and in Caffe's layout."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,11 @@ def download(source: str) -> Pretrained:
         try:
             return Path(hf_hub_download(repo, name, revision=revision))
         except Exception as error:  # Its HTTP client's errors share no base class with its own.
-            raise SpdrfError(f"cannot download {name} of {source}: {error}") from error
+            raise SpdrfError(
+                f"cannot download {name} of {source}: {error}\nIf this machine is offline, first "
+                f"run `spdrf fetch {shlex.quote(source)}` on one that is online and shares its "
+                "home folder or its HF_HOME, such as a login node"
+            ) from error
 
     config_file = fetch("config.json", asked or None)
     config, commit = read_json(config_file), config_file.parent.name
@@ -34,4 +39,5 @@ def download(source: str) -> Pretrained:
     parameters = family.convert(load_file(fetch("model.safetensors", commit)))
     first = next(iter(parameters.values()))
     first[0] = np.ascontiguousarray(first[0][:, ::-1])  # From RGB to BGR.
-    return Pretrained(source, parameters, family.preprocessing(config), revision=commit)
+    name = source.removesuffix(f"@{commit}")  # Which is recorded by itself.
+    return Pretrained(name, parameters, family.preprocessing(config), revision=commit)

@@ -246,10 +246,16 @@ def _code_of_layers(head: Head, method: Method, recipe: Recipe) -> Code:
 
 def digests(net: Message, solver: Message, pace: Message) -> dict[str, str]:
     """Of all in a recipe that every method's results depend on."""
+    return {"net": digest(net), "solver": digest(solver), "pace": pace_digest(pace)}
+
+
+def pace_digest(pace: Message) -> str:
     common = deepcopy(pace)
     for field in ("method", "default_method", "snapshot_seconds", "validation_share"):
         common.ClearField(field)
-    return {"net": digest(net), "solver": digest(solver), "pace": digest(common)}
+    if common.weights.startswith("hf:"):  # The weights' own digest tells revisions apart.
+        common.weights = common.weights.partition("@")[0]
+    return digest(common)
 
 
 def _net_problem(net: Message) -> str | None:

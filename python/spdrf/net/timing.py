@@ -63,7 +63,7 @@ def time_net(
     net = read_net(path)
     if not net.layer:
         raise SpdrfError(f"{path} has no layers")
-    with backend.running(hardware):
+    with backend.running(hardware, images=backend.IMAGES_THAT_REPAY_TUNING):
         stepper = Stepper(with_random_input(net), forward_only, hardware)
         return stepper.seconds_a_step(iterations), stepper.batch_size
 

@@ -46,15 +46,21 @@ class Trainer:
     """Holds the whole net, whose parameters the solver's and the scoring nets share."""
 
     def __init__(
-        self, recipe: Recipe, network: Network, faces: Samples, start: Pretrained | None
+        self,
+        recipe: Recipe,
+        network: Network,
+        faces: Samples,
+        start: Pretrained | None,
+        source: Path | None = None,
     ) -> None:
+        """`source` is the file of frozen features, if another device has computed them."""
         self._recipe, self.network, self._faces = recipe, network, faces
         self._whole = nets.in_phase(nets.reading(network.net, faces.file), "TRAIN")
         self._start = start.layers(network.loaded) if start else {}
         self._start_target = start.target if start else Target()
         self._model: Net = backend.make_net(nets.without_fillers(self._whole))
         backend.set_parameters(self._model, self._start)
-        self._source: Path | None = None
+        self._source = source
         self._columns: tuple[Mask, tuple[Values, Values]] | None = None  # The last measured.
 
     def feature_store(self) -> FeatureStore | None:

@@ -96,7 +96,8 @@ def _of_given_split(plan: Plan) -> list[str]:
     if test_data:
         said = [f"{fold.test.sum()} of them are the test set {test_data}"]
     if copies := int((~(fold.training | fold.validation | fold.test | sides.unused)).sum()):
-        said.append(f"{copies} copies of test {plan.data.samples.noun} are left out of training")
+        what = "photographs" if isinstance(plan.data.samples, Faces) else "rows"
+        said.append(f"{copies} copies of test {what} are left out of training")
     return said
 
 

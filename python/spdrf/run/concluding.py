@@ -90,8 +90,8 @@ def _gather(plan: Plan) -> Results:
             method, figures, outcome, faces, Curves(run, method, folds)
         )
 
-    def recorded(name: str) -> str:
-        return ", ".join(sorted({row[name] for row in rows if name in row}))
+    def recorded(*names: str) -> str:
+        return ", ".join(sorted({row[name] for row in rows for name in names if name in row}))
 
     people = people_known(faces.subjects)
     seen = _seen_in_training(plan, {fold for folds in finished.values() for fold in folds}, people)
@@ -107,7 +107,7 @@ def _gather(plan: Plan) -> Results:
             revision,
             plan.network.constant,
         ),
-        recorded("device") or options.hardware.device,
+        recorded("device", "features_device") or options.hardware.device,
         recorded("precision"),
         run.settings(),
     )

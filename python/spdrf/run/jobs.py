@@ -39,7 +39,7 @@ class Bench:
             run.joined(plan.settings, [schedule.method]),
             run.writing_fold(schedule.method.name, schedule.fold.number),
             backend.running(
-                plan.options.hardware, run.path / "caffe.log", run.settings()["shards"]
+                plan.options.hardware, run.path / "caffe.log", run.settings()["shards"], plan.images
             ),
             plan.recipe.code.importable(),
         ):
@@ -104,7 +104,7 @@ def _packed(plan: Plan) -> bytes:
 @functools.lru_cache(maxsize=1)
 def _unpacked(packed: bytes, gpu: int | None) -> Bench:
     plan, start = pickle.loads(packed)
-    for path in (plan.folder.net_file, plan.data.samples.file):
+    for path in (plan.folder.net_file, plan.features or plan.data.samples.file):
         if not path.exists():
             raise SpdrfError(f"a worker cannot see {path}; workers need a shared file system")
     plan.data.refuse_if_changed()

@@ -11,7 +11,7 @@ from spdrf.base.progress import Progress
 from spdrf.data.face_store import framing_of
 from spdrf.data.faces import Faces
 from spdrf.net import backend
-from spdrf.run import briefing, jobs, migration
+from spdrf.run import briefing, jobs, migration, placing
 from spdrf.run.plan import Plan
 from spdrf.run.repair import reopen_if_damaged
 from spdrf.run.run_folder import CONSTANT_LAYERS, RunFolder
@@ -41,7 +41,7 @@ def opened(plan: Plan, progress: Progress, family: Path | None = None) -> Iterat
 def prepare(plan: Plan, workers: Workers, progress: Progress, aloud: bool = True) -> float:
     """Say what is to come, and fill the cache. Returns the seconds that one job would take."""
     tell, work = progress.say if aloud else progress.record, Workload.of(plan)
-    with backend.running(plan.options.hardware), plan.recipe.code.importable():
+    with backend.running(plan.options.hardware, images=plan.images), plan.recipe.code.importable():
         tell(briefing.describe_data(plan))
         tell(briefing.describe_net(plan))
         tell(
@@ -68,7 +68,12 @@ def prepare(plan: Plan, workers: Workers, progress: Progress, aloud: bool = True
 
 def carry_out(plans: Sequence[Plan], workers: Workers, seconds: float, progress: Progress) -> None:
     if plans[0].network.trains_only_a_head:
-        workers = workers.for_heads(sum(len(x.folds) * len(x.methods) for x in plans), seconds)
+        job_count = sum(len(x.folds) * len(x.methods) for x in plans)
+        if seconds and (slowing := placing.slowing_on_cpu(plans, workers, job_count)):
+            progress.say("The heads train on the CPU; heads_on_gpu in pace.prototxt chooses that")
+            plans, workers = list(map(placing.with_heads_on_cpu, plans)), workers.without_gpus()
+            seconds *= slowing
+        workers = workers.for_heads(job_count, seconds)
     count = workers.count or 1
     if seconds and (len(plans) > 1 or count > 1) and not workers.scheduler:
         runs = f"{len(plans)} runs " if len(plans) > 1 else ""

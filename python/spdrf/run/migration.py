@@ -24,7 +24,7 @@ from spdrf.net import methods, nets
 from spdrf.net.backend import Message
 from spdrf.net.plugins import HEADS, RULES
 from spdrf.net.prototxt import PaceParameter, parse_prototxt
-from spdrf.net.recipe import method_blocks
+from spdrf.net.recipe import method_blocks, pace_digest
 from spdrf.net.scoring_net import scoring_net
 from spdrf.net.views import scoring_views
 from spdrf.rules import Method
@@ -133,6 +133,10 @@ def _upgrade(run: RunFolder) -> None:
     if stored < 3:
         upgraded["views"] = list(map(asdict, scoring_views([], mirror=True, most=None)))
         upgraded["labels_are_ages"] = _labels_are_ages(run)
+    with suppress(SpdrfError):  # Its digest took in the revision of its weights.
+        pace = parse_prototxt(run.path / "recipe/pace.prototxt", PaceParameter())
+        if "@" in pace.weights:
+            upgraded["pace"] = pace_digest(pace)
     with suppress(SpdrfError):  # A model opens without this file.
         results = run.read_json("results.json")
         results = _with_figures(run, results) if stored == 1 else results

@@ -9,9 +9,11 @@ from spdrf.net.backend import Hardware
 from spdrf.net.recipe import Changes
 from spdrf.stats.splits import TEST, VALIDATION, check_protocol
 
+FOR_FACES = "clip_frozen"
+
 
 def default_recipe(data: object) -> str:
-    return "demo" if data is None else "features" if is_array_file(data) else "clip_frozen"
+    return "demo" if data is None else "features" if is_array_file(data) else FOR_FACES
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from spdrf.base.code import Code
 from spdrf.base.errors import SpdrfError
@@ -13,6 +14,7 @@ from spdrf.data.faces import Faces
 from spdrf.data.features import Features
 from spdrf.data.groups import Groups
 from spdrf.data.identities import Identities
+from spdrf.net import nets
 from spdrf.net.backend import Message
 from spdrf.net.model_card import TrunkCard
 from spdrf.net.network import Network
@@ -50,6 +52,9 @@ class Plan:
     seen_before: Mask  # The people whom the starting weights have seen.
     start_is_checked: bool  # Whether it could be told of every test person.
     folder: RunFolder
+    # Where a GPU has computed the frozen features for heads on the CPU: their file, and that GPU.
+    features: Path | None = None
+    features_device: str | None = None
 
     @cached_property
     def settings(self) -> Json:
@@ -136,8 +141,18 @@ class Plan:
         """Made as they are needed, since each holds a few values for every face."""
         return (self.schedule(method, fold) for fold in self.folds for method in self.methods)
 
+    @cached_property
+    def images(self) -> int:
+        """About how many go through its first layer, whatever has been done already."""
+        if self.network.trains_only_a_head:
+            return len(self.data.samples) * self.network.cached_views
+        data = nets.data_layer(nets.in_phase(self.network.net, "TRAIN"))
+        first = (self.schedule(method, self.folds[0]) for method in self.methods)
+        steps = sum(x.steps * (len(x.part_folders) or 1) for own in first for x in own.own)
+        return int(steps * len(self.folds) * data.sample_param.batch_size)
+
     def trainer(self, network: Network) -> Trainer:
-        return Trainer(self.recipe, network, self.data.samples, self.start)
+        return Trainer(self.recipe, network, self.data.samples, self.start, self.features)
 
     def stored_once(self, network: Network) -> list[str]:
         """The layers that its models leave to the run's one file. A head may unfreeze some."""

@@ -72,6 +72,8 @@ class Recorder:
             "device": self.plan.options.hardware.device,
             "precision": backend.precision_of(self.trainer.network.net),
         }
+        if self.plan.features_device:
+            row["features_device"] = self.plan.features_device
         if fold.validation.any():
             validated = summarise(fold.labels[fold.validation], scores.age[fold.validation])
             row["validation_mae"] = validated["mae"]

@@ -91,6 +91,10 @@ def _of_pace(plan: Plan, field: str) -> str | None:
         return "no method that is run has paces; set solver.base_lr"
     if field in ("steps_power", "decay_power") and not plan.recipe.pace.steps_suit_faces:
         return "it needs pace.steps_suit_faces"
+    if field == "heads_on_gpu" and (
+        options.hardware.gpu is None or not plan.network.trains_only_a_head
+    ):
+        return "it needs --gpu, and a net that trains only a head"
     if field in CACHE_FIELDS and not plan.network.trunk:
         return "the net has no frozen layers to cache"
     averages = any(method.average_mirror for method in methods)

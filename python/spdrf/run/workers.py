@@ -19,6 +19,7 @@ class Workers:
     count: int | None = 1  # None: to be chosen by `for_heads`.
     scheduler: str | None = None
     gpus: Sequence[int] = ()
+    asked: int | None = 1  # The count, before the GPUs had a say.
 
     def __post_init__(self) -> None:
         if self.count is not None and self.count < 1:
@@ -33,9 +34,11 @@ class Workers:
         """Several local GPUs get a job each, unless more are asked for."""
         if len(gpus) > 1 and scheduler:
             raise SpdrfError("with --scheduler, give one --gpu: the one that each worker uses")
-        return Workers(
-            len(gpus) if len(gpus) > 1 and count in (None, 1) else count, scheduler, gpus
-        )
+        one_each = len(gpus) > 1 and count in (None, 1)
+        return Workers(len(gpus) if one_each else count, scheduler, gpus, count)
+
+    def without_gpus(self) -> "Workers":
+        return Workers(self.asked)
 
     @property
     def in_process(self) -> bool:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 from spdrf.net import nets, solving, timing
-from spdrf.net.backend import Message
+from spdrf.net.backend import Hardware, Message
 from spdrf.net.feature_store import FeatureStore
 from spdrf.run.plan import Plan
 
@@ -50,7 +50,7 @@ def rehearse(plan: Plan, work: Workload, store: FeatureStore | None) -> tuple[fl
 
     Returns the seconds that the work will take, and those of the frozen features that are missing.
     """
-    network, faces = plan.network, plan.data.samples
+    network, faces, hardware = plan.network, plan.data.samples, plan.options.hardware
     net, side = deepcopy(network.net), plan.settings["face_size"]
     for layer in nets.layers_of(net, nets.FACE_DATA):
         layer.face_param.face_size = side
@@ -58,9 +58,9 @@ def rehearse(plan: Plan, work: Workload, store: FeatureStore | None) -> tuple[fl
     if store and (missing := store.count_missing()):
         trunk = store.net_for(0)
         trunk.layer[0].face_param.face_size = side
-        seconds, batch = _time(plan, trunk, forward_only=True)
+        seconds, batch = time_step(plan, trunk, hardware, forward_only=True)
         caching = seconds * missing / batch
-    seconds, batch = _time(plan, network.after_cache(net), forward_only=False)
+    seconds, batch = time_step(plan, network.after_cache(net), hardware, forward_only=False)
     scoring_steps = work.scorings * math.ceil(len(faces) / batch) * FORWARD_SHARE_OF_A_STEP
     reading = batch * 4 * network.trunk.row_length / CACHE_BYTES_A_SECOND if network.trunk else 0
     return (
@@ -70,8 +70,11 @@ def rehearse(plan: Plan, work: Workload, store: FeatureStore | None) -> tuple[fl
     ), caching
 
 
-def _time(plan: Plan, net: Message, forward_only: bool) -> tuple[float, int]:
-    hardware, settings = plan.options.hardware, solving.settings_from(plan.recipe.solver)
+def time_step(
+    plan: Plan, net: Message, hardware: Hardware, forward_only: bool
+) -> tuple[float, int]:
+    """Its seconds, and its batch size."""
+    settings = solving.settings_from(plan.recipe.solver)
     stepper = timing.Stepper(timing.with_random_input(net), forward_only, hardware, settings)
     times = [stepper.seconds_a_step(1)]
     while sum(times) < SECONDS_OF_TIMING:

@@ -147,7 +147,9 @@ def held_out_rows(
     if protocol == "none":
         return [np.empty(0, np.int64)]
     if protocol == "lopo" and not all(subjects):
-        raise SpdrfError("protocol lopo needs every sample's person, which this data set lacks")
+        raise SpdrfError(
+            "protocol lopo needs every face's person or row's subject, but some lack it"
+        )
 
     groups = linked_groups(photos) if protocol == "random" else linked_groups(subjects, photos)
     count = int(groups.max()) + 1

@@ -1,5 +1,7 @@
 import os
 import shutil
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -32,11 +34,20 @@ def browser():
         yield driver
 
 
-def test_the_page_works_alone_in_a_browser(browser, recipe, faces):
+@pytest.fixture
+def address():
+    """Of the test's folder. Ubuntu's Chromium is a snap, which cannot see its files."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_the_page_works_alone_in_a_browser(browser, address, recipe, faces):
     append(recipe / "pace.prototxt", f"# </pre>{HOSTILE}")
     named = altered(faces, path=[f'">{HOSTILE}{row}' for row in range(120)])
     results = train(named.file, recipe, "run", folds=2, quiet=True)["methods"]
-    browser.get(Path(shutil.move("run/report.html", "alone.html")).absolute().as_uri())
+    browser.get(f"{address}/{shutil.move('run/report.html', 'alone.html')}")
 
     rows = [row.text.split() for row in browser.find_elements(By.CSS_SELECTOR, "#results tr")[1:]]
     assert [(row[0], row[3]) for row in rows] == [

@@ -1,0 +1,5 @@
+# BVLC's own tests, unchanged, against our patches and engine.
+file(GLOB caffe_tests ${CAFFE}/src/caffe/test/*.cpp)
+add_executable(caffe_tests EXCLUDE_FROM_ALL ${caffe_tests})
+target_compile_options(caffe_tests PRIVATE -O1 -w)
+target_link_libraries(caffe_tests PRIVATE caffe GTest::gtest)

@@ -1,0 +1,61 @@
+"""Moves a GPU run's small heads to the CPU, where every core can train one."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from spdrf.base.files import cached
+from spdrf.net import backend, prototxt
+from spdrf.net.backend import Hardware
+from spdrf.run.plan import Plan
+from spdrf.run.workers import Workers
+from spdrf.run.workload import time_step
+
+
+def slowing_on_cpu(plans: Sequence[Plan], workers: Workers, jobs: int) -> float | None:
+    """If the heads are to move: one job's time on the CPU, over that on the GPU."""
+    if not workers.gpus or workers.scheduler or not all(map(_may_move, plans)):
+        return None
+    at_once = min(workers.without_gpus().count or backend.thread_count(), jobs)
+    slowing = _timed(plans[0], threads=max(backend.thread_count() // at_once, 1))
+    is_told = all(plan.recipe.pace.HasField("heads_on_gpu") for plan in plans)
+    return slowing if is_told or slowing / at_once <= 1 / min(len(workers.gpus), jobs) else None
+
+
+def with_heads_on_cpu(plan: Plan) -> Plan:
+    hardware = plan.options.hardware
+    moved = replace(plan, options=replace(plan.options, hardware=replace(hardware, gpu=None)))
+    if not (plan.network.cached_views and any(x.steps_left for x in plan.schedules())):
+        return moved
+    with backend.running(hardware, images=plan.images), plan.recipe.code.importable():
+        features = plan.trainer(plan.network).source()
+    return replace(moved, features=features, features_device=hardware.device)
+
+
+def _may_move(plan: Plan) -> bool:
+    """Every head must read the one file that the GPU fills."""
+    trunk, networks = plan.network.trunk, (each.network for each in plan.methods.values())
+    alike = all(own.trains_only_a_head and own.trunk == trunk for own in networks)
+    return alike and not plan.recipe.pace.heads_on_gpu
+
+
+def _timed(plan: Plan, threads: int) -> float:
+    """The answer is kept, so that the same command chooses alike and gives the same numbers."""
+    head, hardware = plan.network.after_cache(plan.network.net), plan.options.hardware
+
+    def seconds(on: Hardware) -> float:
+        usual = backend.thread_count()
+        backend.set_thread_count(threads)
+        try:
+            with backend.running(on), plan.recipe.code.importable():
+                return time_step(plan, head, on, forward_only=False)[0]
+        finally:
+            backend.set_thread_count(usual)
+
+    def measure() -> str:
+        return str(seconds(replace(hardware, gpu=None)) / seconds(hardware))
+
+    key = os.uname().nodename, hardware.gpu, threads, prototxt.digest(head)
+    return float(
+        cached("timings", key, lambda path: path.write_text(measure()), ".txt").read_text()
+    )
