@@ -91,7 +91,7 @@ def evaluate(
         outcome = Outcome.of_scores(
             tested, model.fold, faces.labels, scores, model.interval(scores)
         )
-        people = linked_groups(person_keys(faces.subjects), faces.copies.tolist())
+        people = linked_groups(person_keys(faces.subjects), faces.copies)
         in_years = are_years_apart(np.array(model.card.label_range), model.card.labels_are_ages)
         figures = outcome.figures(people, {}, groups, in_years) | {
             "calibrated": bool(model.card.calibration),

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data.columns import side_of
-from spdrf.data.features import Features, FeatureSpace, cached_rows, keys_of_rows
+from spdrf.data.features import Features, FeatureSpace, RowNumbers, cached_rows, keys_of_rows
 from spdrf.data.photos import Reading
 from spdrf.data.samples import REMARK
+from spdrf.stats.splits import first_with_each
 
 FEATURES, LABEL, SUBJECT, SPLIT, PATH = NAMES = "features", "label", "subject", "split", "path"
 SAVING = "np.savez(FILE, features=X, label=y)"
@@ -75,14 +76,9 @@ def load_features(source: Path, like: FeatureSpace | None, reading: Reading) -> 
         groups=list(zip(*by, strict=True)) if by else [()] * count,
         space=space,
         keys=keys,
-        sources=_first_with_each(paths) if has_paths else np.arange(count),
+        sources=first_with_each(paths) if has_paths else np.arange(count),
         has_paths=has_paths,
     )
-
-
-def _first_with_each(paths: list[str]) -> NDArray[np.int64]:
-    first: dict[str, int] = {}
-    return np.array([first.setdefault(x, row) if x else row for row, x in enumerate(paths)])
 
 
 def checked_features(array: NDArray[Any], name: str) -> NDArray[Any]:
@@ -134,8 +130,8 @@ class Arrays:
             )
         return labels
 
-    def paths(self, count: int) -> list[str]:
-        return self.texts(PATH, count) if PATH in self.names else list(map(str, range(count)))
+    def paths(self, count: int) -> Sequence[str]:
+        return self.texts(PATH, count) if PATH in self.names else RowNumbers(range(count))
 
     def texts(self, name: str, count: int) -> list[str]:
         values = self._column(name, count)

@@ -69,6 +69,22 @@ class FeatureSpace:
             yield (block - (self.origin or 0)).astype(np.float32) + np.float32(0)
 
 
+@dataclass(frozen=True)
+class RowNumbers(Sequence[str]):
+    """The paths of rows that have none. As strings, a million would take 60 MB in each worker."""
+
+    rows: range
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.rows)
+
+    def __getitem__(self, place: Any) -> Any:
+        return RowNumbers(self.rows[place]) if isinstance(place, slice) else str(self.rows[place])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Features(Samples):
     space: FeatureSpace
@@ -92,12 +108,7 @@ class Features(Samples):
 
     @cached_property
     def copies(self) -> NDArray[np.int64]:
-        pairs = []
-        for column in (self.keys, self.sources):
-            _, firsts, group = np.unique(column, return_index=True, return_inverse=True)
-            later = np.flatnonzero(firsts[group] != np.arange(len(self)))
-            pairs += np.column_stack([firsts[group[later]], later]).tolist()
-        return linked_groups([""] * len(self), pairs=pairs)
+        return linked_groups(self.keys, self.sources)
 
     def spread(self, among: Mask) -> tuple[Values, Values, Values]:
         """Each column's mean, standard deviation and range, over those rows."""

@@ -100,7 +100,7 @@ class Exposure:
         """Those of these faces that it has seen, or nothing if there are none."""
         faces = self.faces
         found = {
-            faces.noun: [faces.paths[row] for row in np.flatnonzero(self.photos & among)],
+            faces.noun: list(compress(faces.paths, self.photos & among)),
             "people": sorted({faces.subjects[row] for row in np.flatnonzero(self.people & among)}),
         }
         return " and ".join(
@@ -133,14 +133,14 @@ class Identities:
 
     def of(self, rows: Mask) -> Seen:
         faces, seen = self._faces, Seen(self._photos[rows])
-        paths, subjects = (list(compress(own, rows)) for own in (faces.paths, faces.subjects))
         if isinstance(faces, Faces):
             looks = faces.looks[rows]
             seen = Seen(seen.keys, looks[looks.any(1) & (len(looks) <= MOST_LOOKS)])
-        elif isinstance(faces, Features) and not faces.has_paths:  # Row numbers name nobody.
-            subjects = list(set(subjects))
-            paths = [""] * len(subjects)
-        return seen | Seen.named(paths, subjects)
+        subjects = list(compress(faces.subjects, rows))
+        if isinstance(faces, Features) and not faces.has_paths:  # Row numbers name nobody.
+            distinct = list(set(subjects))
+            return seen | Seen.named([""] * len(distinct), distinct)
+        return seen | Seen.named(list(compress(faces.paths, rows)), subjects)
 
     def exposure(self, seen: Seen, other_people: bool = False) -> Exposure:
         """With `other_people`, a name or a number from a user's own file is nobody's else."""

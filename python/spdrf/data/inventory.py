@@ -25,7 +25,8 @@ HOW_CUT = {
 
 def count_copies(faces: Samples) -> int:
     """Two boxes in one photograph are no copies."""
-    return len(faces) - len(set(zip(faces.copies.tolist(), faces.boxes, strict=True)))
+    repeated = np.flatnonzero(np.bincount(faces.copies)[faces.copies] > 1)
+    return len(repeated) - len({(faces.copies[row], faces.boxes[row]) for row in repeated})
 
 
 def narrow_ages(faces: Samples) -> list[str]:

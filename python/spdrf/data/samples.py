@@ -1,6 +1,7 @@
 """What a run needs of any data set, be it of faces or of features."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ class Samples(ABC):
 
     file: Path
     labels: NDArray[np.float64]
-    paths: list[str]
+    paths: Sequence[str]
     subjects: list[str]
     splits: list[str]
     notes: list[tuple[str, str]]  # Each one's kind, and its text.

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -16,6 +16,7 @@ from spdrf.base.files import log
 from spdrf.data import arrays, images
 from spdrf.data.cutting import in_parallel, or_problem
 from spdrf.data.detection import check_least_face
+from spdrf.data.features import RowNumbers
 from spdrf.data.folders import Folder
 from spdrf.data.framing import EYE_TARGETS, Cut, Framing
 from spdrf.data.images import Image
@@ -160,7 +161,7 @@ def _of_features(model: Model, given: Any, blank: Prediction) -> Iterator[Predic
     for source in given if several else [given]:
         if not isinstance(source, str | PathLike):
             scores = model.score_features(source)
-            paths = list(map(str, range(len(scores.age))))
+            paths: Sequence[str] = RowNumbers(range(len(scores.age)))
         elif arrays.is_array_file(source):
             with arrays.opened(Path(source)) as file:
                 scores = model.score_features(file.features(), file.describe(arrays.FEATURES))

@@ -145,6 +145,6 @@ def _splits(plan: Plan) -> Iterator[list[object]]:
     """Every face that does not train. Listing the others would grow with folds times faces."""
     faces = plan.data.samples
     for fold in map(plan.fold, range(plan.data.fold_count)):
-        for row in np.flatnonzero(~fold.training):
+        for row in np.flatnonzero(~fold.training).tolist():
             side = "test" if fold.test[row] else "validation" if fold.validation[row] else "unused"
             yield [fold.number, side, faces.paths[row], faces.subjects[row]]

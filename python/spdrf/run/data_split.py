@@ -41,9 +41,9 @@ class DataSplit:
             held_out = splits.given_rows(marks)
         else:
             validation[: len(first)] = False
-            grouped = subjects[: len(first)], copies[: len(first)].tolist()
+            grouped = subjects[: len(first)], copies[: len(first)]
             held_out = splits.held_out_rows(protocol, options.folds, *grouped, options.seed)
-        people = splits.linked_groups(subjects, copies.tolist())
+        people = splits.linked_groups(subjects, copies)
         sides = Sides(held_out, people, copies, validation, unused)
         if not faces.kind_is_stated:
             faces = replace(faces, labels_are_ages=_are_ages(faces, sides))

@@ -52,7 +52,7 @@ def _worst(
     rows = rows[order[:count]]
     return [
         {
-            "path": faces.paths[row],
+            "path": faces.paths[int(row)],
             "label": float(labels[row]),
             "true_label": float(faces.labels[row]),
             "prediction": float(scores.age[row]),

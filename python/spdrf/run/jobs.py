@@ -3,6 +3,7 @@
 import functools
 import pickle
 import threading
+import zlib
 from collections import deque
 from collections.abc import Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -98,12 +99,12 @@ def _packed(plan: Plan) -> bytes:
     """For a process with another working folder. It reads the starting weights by itself."""
     start = plan.start and (replace(plan.start, parameters={}), plan.start.digest)
     portable = replace(plan, start=None, folder=RunFolder(plan.folder.path.absolute()))
-    return pickle.dumps((portable, start))
+    return zlib.compress(pickle.dumps((portable, start)), 1)  # Both sides keep these bytes.
 
 
 @functools.lru_cache(maxsize=1)
 def _unpacked(packed: bytes, gpu: int | None) -> Bench:
-    plan, start = pickle.loads(packed)
+    plan, start = pickle.loads(zlib.decompress(packed))
     for path in (plan.folder.net_file, plan.features or plan.data.samples.file):
         if not path.exists():
             raise SpdrfError(f"a worker cannot see {path}; workers need a shared file system")

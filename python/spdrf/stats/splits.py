@@ -16,6 +16,7 @@ RANDOM_TEST_SHARE = 0.2
 
 
 Mask = NDArray[np.bool_]
+Keys = Sequence[Hashable] | NDArray[np.integer]
 
 
 @dataclass(frozen=True)
@@ -95,25 +96,33 @@ def parts_by_person(people: NDArray[np.int64], among: Mask, parts: int, seed: in
     return [among & np.isin(people, present[part::parts]) for part in range(parts)]
 
 
-def linked_groups(
-    *keys: Sequence[Hashable], pairs: Iterable[Sequence[int]] = ()
-) -> NDArray[np.int64]:
+def linked_groups(*keys: Keys, pairs: Iterable[Sequence[int]] = ()) -> NDArray[np.int64]:
     """Number the samples so that any two that share a key, even through others, are equal.
 
     An empty key links nothing. Each of `pairs` links two samples too.
     """
-    links = [(first, second) for first, second in pairs]
-    for column in keys:
-        first_with: dict[Hashable, int] = {}
-        firsts = ((first_with.setdefault(x, row), row) for row, x in enumerate(column) if x != "")
-        links += (link for link in firsts if link[0] != link[1])
     count = len(keys[0])
-    if not links:  # SciPy is slow to import, and predicting has nothing to link.
+    links = [np.array(list(pairs), np.int64).reshape(-1, 2)]
+    for firsts in map(first_with_each, keys):
+        later = np.flatnonzero(firsts != np.arange(count))
+        links.append(np.column_stack([firsts[later], later]))
+    if not any(map(len, links)):  # SciPy is slow to import, and predicting has nothing to link.
         return np.arange(count)
     from scipy.sparse import coo_array, csgraph
 
-    graph = coo_array((np.ones(len(links)), tuple(np.transpose(links))), (count, count))
+    ends = np.concatenate(links).T
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count))
     return np.asarray(csgraph.connected_components(graph, directed=False)[1], np.int64)
+
+
+def first_with_each(keys: Keys) -> NDArray[np.int64]:
+    """For each sample, the first that has its key. One with an empty key is its own first."""
+    if isinstance(keys, np.ndarray):  # A dictionary would take 100 bytes for each.
+        _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
+        return firsts[group]
+    first: dict[Hashable, int] = {}
+    each = (row if key == "" else first.setdefault(key, row) for row, key in enumerate(keys))
+    return np.fromiter(each, np.int64, len(keys))
 
 
 def check_protocol(protocol: str, folds: int | None) -> None:
@@ -140,7 +149,7 @@ def given_rows(splits: Sequence[str]) -> list[NDArray[np.int64]]:
 
 
 def held_out_rows(
-    protocol: str, folds: int | None, subjects: Sequence[str], photos: Sequence[Hashable], seed: int
+    protocol: str, folds: int | None, subjects: Sequence[str], photos: Keys, seed: int
 ) -> list[NDArray[np.int64]]:
     """Each fold's test rows; all others train. Copies of a photograph always stay together."""
     check_protocol(protocol, folds)

@@ -89,6 +89,18 @@ def contents(run):
     return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}
 
 
+def test_a_stored_run_on_features_predicts_reports_and_goes_on(spdrf):
+    shutil.copytree(STORED / "format-4/features", ".", dirs_exist_ok=True)
+    stored = predictions("run")
+    expected = [float(row["prediction"]) for row in stored]
+    for model in ("run", "caffe"):
+        scores = Model(model).score("rows.npz").age
+        assert scores[[int(row["path"]) for row in stored]] == pytest.approx(expected, abs=1e-3)
+    spdrf("report", "run")
+    train("rows.npz", "run/recipe", "run", methods="sp-crossfit", folds=2, quiet=True)
+    assert predictions("run")[: len(stored)] == stored
+
+
 def test_reading_a_run_changes_nothing_in_it(stored):
     before = contents("run")
     Model("run").score("faces.h5")
