@@ -17,7 +17,6 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import caching_in
 from spdrf.base.progress import Progress
-from spdrf.inference.python_layers import check_python_layers
 from spdrf.inference.rows import score_rows
 from spdrf.net import backend
 from spdrf.net.backend import Hardware, proto
@@ -110,6 +109,7 @@ class SelfPacedForestRegressor(RegressorMixin, BaseEstimator):  # type: ignore[m
             parameters = stored.read_whole()[0]
         self._net, self._card = stored.scoring_net.SerializeToString(), stored.card
         self._parameters = {name: list(map(np.array, blobs)) for name, blobs in parameters.items()}
+        self._code = plan.code  # For any Python layer of the recipe's.
         self.chance_wrong_, self.wrong_share_ = wrong.chance, wrong.share
         return self
 
@@ -169,8 +169,7 @@ class SelfPacedForestRegressor(RegressorMixin, BaseEstimator):  # type: ignore[m
         scorer = Scorer(
             net, card.views, card.target, lambda own: backend.set_parameters(own, self._parameters)
         )
-        with _value_errors(), backend.running(Hardware()):
-            check_python_layers(net, Path(self.recipe), [Path(self.recipe)])
+        with _value_errors(), backend.running(Hardware()), self._code.importable():
             return score_rows(scorer, card.space, rows, "X")
 
 

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import edit
 from joblib import parallel_config
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import GridSearchCV
@@ -16,12 +18,20 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from test_features import table
 
 from spdrf import Model, SelfPacedForestRegressor, train
+from spdrf.net.recipe import BUILT_IN
 
 ONE_ROUND = {
     "sp-crossfit.crossfit_rounds": 1,
     "sp-crossfit.trial_rate_share": 2,
     "sp-crossfit.trial_decay_share": 0.5,
 }
+
+HALVING = """import caffe
+class Halve(caffe.Layer):
+    def setup(self, bottom, top): pass
+    def reshape(self, bottom, top): top[0].reshape(*bottom[0].shape)
+    def forward(self, bottom, top): top[0].data[...] = bottom[0].data / 2
+"""
 
 
 def quick(**parameters):
@@ -90,6 +100,18 @@ def test_a_parallel_search_of_a_pipeline_on_a_data_frame(backend):
 def test_a_bad_parameter_is_a_value_error(parameters, words):
     with pytest.raises(ValueError, match=words):
         quick(**parameters).fit(*table())
+
+
+def test_a_pickle_carries_its_recipes_python_layer():
+    recipe = Path(shutil.copytree(BUILT_IN / "features", "mine"))
+    (recipe / "halving.py").write_text(HALVING)
+    layer = """layer { name: "half" type: "Python" bottom: "data" top: "half"
+        python_param { module: "halving" layer: "Halve" } }
+        layer { name: "standardised" type: "Standardise" bottom: "half\""""
+    edit(recipe / "net.prototxt", 'layer { name: "standardised".* bottom: "data"', layer)
+    pickled = pickle.dumps(quick(recipe=recipe).fit(*table()))
+    shutil.rmtree(recipe)
+    assert pickle.loads(pickled).score(*table(seed=1)) > 0.7
 
 
 def test_intervals_from_too_few_rows_warn():

@@ -4,6 +4,7 @@ import html
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,8 +13,9 @@ from pathlib import Path
 import caffe
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
-from conftest import predictions, rows_of
+from conftest import edit, predictions, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +24,7 @@ from spdrf import Model, SpdrfError, train
 from spdrf.data.arrays import load_features
 from spdrf.data.features import FeatureSpace
 from spdrf.data.photos import Reading
+from spdrf.net.recipe import BUILT_IN
 from spdrf.run.run_folder import RunFolder
 
 STEPS = {"pace.pretrain_steps": 200}
@@ -93,8 +96,11 @@ def test_a_columns_type_scale_and_origin_make_no_difference(change):
     assert predicted("changed") == pytest.approx(predicted("plain"), abs=0.05)
 
 
-def test_a_column_that_is_constant_in_training_has_no_say():
-    rows = np.column_stack([table()[0], np.full(300, 7.0)])
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("rounding", [0, 1])
+def test_a_column_that_is_constant_in_training_has_no_say(kind, rounding):
+    column = 0.3 * (1 + rounding * np.finfo(kind).eps * (np.arange(300) % 3))
+    rows = np.column_stack([table()[0], column]).astype(kind)
     train(saved(features=rows), out="run", **QUICK)
     wild = rows + np.array([0, 0, 0, 0, 0, 1e12])
     assert np.array_equal(*(Model("run").score_features(x).age for x in (rows, wild)))
@@ -130,6 +136,38 @@ def test_rows_and_subjects_that_a_model_has_seen_are_not_tested(spdrf):
         train(narrow, out="next", weights="run", **QUICK)
     with pytest.raises(SpdrfError, match="no sample is left to train on"):
         train("data.npz", out="given", test_data=narrow, **QUICK | {"folds": None})
+
+
+def test_a_sample_is_known_by_its_path_and_label_when_its_features_differ(spdrf):
+    paths = np.array([f"{row}.png" for row in range(300)])
+    whole = QUICK | {"folds": None}
+    train(saved(path=paths), out="run", protocol="none", **whole)
+    again = saved(
+        "again.npz", features=table()[0][:50] + 1e-3, label=table()[1][:50], path=paths[:50]
+    )
+    assert "50 of the test samples" in spdrf("evaluate", "run", "--data", again, fails=True)
+    train("data.npz", out="given", test_data=again, **whole)
+    assert RunFolder(Path("given")).pace("drf", 0, 0).column("training").sum() == 250
+    spdrf("evaluate", "run", "--data", saved("others.npz", seed=1, path=paths), "--no-report")
+
+
+def test_a_data_frame_of_several_types_is_predicted_and_text_is_refused():
+    frame = pd.DataFrame(table()[0]).astype({0: int, 4: bool})
+    train(saved(features=frame.to_numpy(float)), out="run", **QUICK)
+    model = Model("run")
+    assert np.array_equal(model.score_features(frame).age, model.score("data.npz").age)
+    with pytest.raises(SpdrfError, match="must hold real numbers"):
+        package.predict(model, frame.astype({4: str}))
+
+
+def test_columns_keep_their_own_scales_behind_another_layer():
+    recipe = Path(shutil.copytree(BUILT_IN / "features", "mine"))
+    layer = 'layer { name: "same" type: "Power" bottom: "data" top: "data" }\n'
+    edit(recipe / "net.prototxt", '(?=layer { name: "standardised")', layer)
+    data = saved(features=table()[0] * [1, 1, 1, 1, 1e9])
+    for out, own in (("usual", "features"), ("behind", recipe)):
+        train(data, own, out, **QUICK)
+    assert predicted("behind") == pytest.approx(predicted("usual"), abs=0.05)
 
 
 def test_a_test_sets_rows_and_labels_change_no_model():

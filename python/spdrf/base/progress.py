@@ -43,7 +43,7 @@ def _line_is_due(now: float, started: float, said_at: float) -> bool:
 
 def digits_for(error: float | None) -> str:
     """The format for errors of about that size."""
-    return ".3f" if 0.1 <= (error or 1) < 1000 else ".3g"
+    return ".3f" if (error or 1) >= 0.1 else ".3g"
 
 
 def _number(value: float | None, pattern: str) -> str:

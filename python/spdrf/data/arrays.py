@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
@@ -12,7 +12,7 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from spdrf.base.errors import SpdrfError
 from spdrf.data.columns import side_of
@@ -53,7 +53,7 @@ def load_features(source: Path, like: FeatureSpace | None, reading: Reading) -> 
         count, names = len(labels), [x for x in arrays.names if x not in without]
         subjects = arrays.texts(SUBJECT, count) if SUBJECT in names else [""] * count
         splits = arrays.sides(count) if SPLIT in names else [""] * count
-        paths = arrays.paths(count)
+        paths = arrays.paths(count) if PATH in names else RowNumbers(range(count))
         by = [[(x, text) for text in arrays.texts(x, count)] for x in reading.by if x in names]
         array = arrays.features(count)
     space, name = like or FeatureSpace.of(array), arrays.describe(FEATURES)
@@ -81,7 +81,10 @@ def load_features(source: Path, like: FeatureSpace | None, reading: Reading) -> 
     )
 
 
-def checked_features(array: NDArray[Any], name: str) -> NDArray[Any]:
+def checked_features(given: ArrayLike, name: str) -> NDArray[Any]:
+    if (array := np.asarray(given)).dtype == object:  # As from a data frame of several types.
+        with suppress(TypeError, ValueError):
+            array = array.astype(np.float64)
     _require_numbers(array, name)
     if array.ndim != 2 or not array.size or array.shape[1] > MOST_COLUMNS:
         raise SpdrfError(
@@ -93,7 +96,7 @@ def checked_features(array: NDArray[Any], name: str) -> NDArray[Any]:
 
 def _require_numbers(array: NDArray[Any], name: str) -> None:
     if array.dtype.kind not in "biuf":
-        first = f", such as {array.flat[0].item()!r:.40} in row 0" if array.size else ""
+        first = f", such as {array.flat[:1].tolist()[0]!r:.40} in row 0" if array.size else ""
         raise SpdrfError(f"{name} must hold real numbers, but holds {array.dtype}{first}")
 
 

@@ -24,7 +24,14 @@ Keys = NDArray[np.uint64]
 
 VALUES_AT_ONCE = 1 << 19
 LARGEST = 1e30  # Their differences and scales must fit a float too.
+LEAST_SPAN, ROUNDING_STEPS = 1e-35, 8
 FAR_FROM_ZERO = 100  # In a column's own range.
+
+
+def varies(value: Values, span: Values, kind: type[np.floating]) -> Mask:
+    """Whether each column, which lies near `value`, spans more than that float's rounding."""
+    rounding = ROUNDING_STEPS * np.finfo(kind).eps * np.abs(value)
+    return np.asarray(span > np.maximum(rounding, LEAST_SPAN))
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,8 @@ class FeatureSpace:
         first = array[0].astype(np.float64)
         with np.errstate(all="ignore"):  # `rows` names any value that is not finite.
             span = array.max(0).astype(np.float64) - array.min(0)
-            origin = np.where((span > 0) & (np.abs(first) > FAR_FROM_ZERO * span), first, 0)
+            is_far = np.abs(first) > FAR_FROM_ZERO * span
+            origin = np.where(is_far & varies(first, span, np.float64), first, 0)
         return FeatureSpace(array.shape[1], tuple(origin.tolist()) if origin.any() else ())
 
     @staticmethod
@@ -89,7 +97,7 @@ class RowNumbers(Sequence[str]):
 class Features(Samples):
     space: FeatureSpace
     keys: Keys  # Equal for equal rows.
-    sources: NDArray[np.int64]  # Equal for rows that one file gives one path.
+    sources: NDArray[np.int64]  # Equal for rows that their paths show to be of one sample.
     has_paths: bool  # Or else a row's path is its number.
 
     @property
@@ -99,6 +107,16 @@ class Features(Samples):
     def rows(self) -> Iterator[Rows]:
         with h5py.File(self.file) as file:
             yield from (file["feature"][some] for some in _slices(file["feature"].shape))
+
+    def names(self) -> list[str]:
+        """Equal for one sample whose features were computed twice. Empty for a row without a path.
+
+        Two files may both call their first row 0.png, so the label must agree too.
+        """
+        if not self.has_paths:
+            return [""] * len(self)
+        pairs = zip(self.paths, self.labels.astype(np.float32).tolist(), strict=True)
+        return [path and f"{path} {label}" for path, label in pairs]
 
     @cached_property
     def digest(self) -> str:
@@ -161,6 +179,7 @@ def joined(sets: Sequence[Features]) -> Features:
 
     space, starts = sets[0].space, np.cumsum([0, *map(len, sets[:-1])])
     keys, labels = np.concatenate([x.keys for x in sets]), np.concatenate([x.labels for x in sets])
+    within = np.concatenate([x.sources + start for x, start in zip(sets, starts, strict=True)])
     return Features(
         file=cached_rows(rows, keys, space.width, labels),
         labels=labels,
@@ -174,8 +193,8 @@ def joined(sets: Sequence[Features]) -> Features:
         groups=listed("groups"),
         space=space,
         keys=keys,
-        sources=np.concatenate([x.sources + start for x, start in zip(sets, starts, strict=True)]),
-        has_paths=any(own.has_paths for own in sets),
+        sources=linked_groups(within, [name for own in sets for name in own.names()]),
+        has_paths=sets[0].has_paths,
     )
 
 

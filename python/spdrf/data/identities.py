@@ -140,13 +140,21 @@ class Identities:
         if isinstance(faces, Features) and not faces.has_paths:  # Row numbers name nobody.
             distinct = list(set(subjects))
             return seen | Seen.named([""] * len(distinct), distinct)
-        return seen | Seen.named(list(compress(faces.paths, rows)), subjects)
+        named = Seen.named(list(compress(faces.paths, rows)), subjects)
+        return seen | named | Seen(np.setdiff1d(self._of_rows()[rows], np.uint64(0)))
+
+    def _of_rows(self) -> Keys:
+        """By their paths, or 0."""
+        faces = self._faces
+        names = faces.names() if isinstance(faces, Features) else [""] * len(faces)
+        return _keys("{}", ["row's name"] * len(faces), names)
 
     def exposure(self, seen: Seen, other_people: bool = False) -> Exposure:
         """With `other_people`, a name or a number from a user's own file is nobody's else."""
         faces, keys = self._faces, seen.keys[seen.keys != 0]
         by_row = keys_of_rows(faces.digest, range(len(faces)))
-        photos = np.isin([self._photos, _keys_of_names(faces.paths), by_row], keys).any(0)
+        by_name = _keys_of_names(faces.paths), self._of_rows()
+        photos = np.isin([self._photos, *by_name, by_row], keys).any(0)
         if isinstance(faces, Faces):
             photos[copies_between(faces.looks, seen.looks)[:, 0]] = True
 

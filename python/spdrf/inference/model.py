@@ -141,7 +141,7 @@ class Model:
         if not self.card.space:
             raise SpdrfError(f"{name} holds features, but this model reads faces")
         with self._running(self.hardware):
-            return score_rows(self._scorer(1), self.card.space, np.asarray(features), name)
+            return score_rows(self._scorer(1), self.card.space, features, name)
 
     def seen(self) -> Seen | None:
         """The photographs and people that it trained on, where that is recorded."""

@@ -2,10 +2,9 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from spdrf.data.arrays import checked_features
 from spdrf.data.features import FeatureSpace, write_rows
@@ -13,9 +12,10 @@ from spdrf.net.scoring import Scorer
 from spdrf.stats.scores import Scores
 
 
-def score_rows(scorer: Scorer, space: FeatureSpace, array: NDArray[Any], name: str) -> Scores:
+def score_rows(scorer: Scorer, space: FeatureSpace, given: ArrayLike, name: str) -> Scores:
     """`name` is what errors call the array."""
-    labels = np.zeros(len(checked_features(array, name)))
+    array = checked_features(given, name)
+    labels = np.zeros(len(array))
     with tempfile.TemporaryDirectory() as scratch:
         write_rows(
             file := Path(scratch, "features.h5"), space.rows(array, name), space.width, labels

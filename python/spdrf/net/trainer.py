@@ -10,7 +10,7 @@ import numpy as np
 
 from spdrf.base.files import write_text
 from spdrf.data.faces import Faces
-from spdrf.data.features import Features
+from spdrf.data.features import Features, varies
 from spdrf.data.samples import Samples
 from spdrf.net import backend, nets, solving
 from spdrf.net.backend import Message, Net, proto
@@ -27,8 +27,7 @@ from spdrf.stats.splits import Mask
 MOST_FACES_STANDARDISED = 4096
 # A feature that hardly varies in training must not be blown up when it does in a test.
 LEAST_DEVIATION_SHARE = 0.01
-# Of a column of the user's: the most deviations that it spans, and the least that is not constant.
-MOST_DEVIATIONS, LEAST_SPAN = 20, 1e-35
+MOST_DEVIATIONS = 20  # That a column of the user's spans once it is scaled.
 WIDE_COLUMNS = 64
 
 
@@ -146,7 +145,7 @@ class Trainer:
         ):
             return self._measured(layer, training)
         if not (self._columns and np.array_equal(self._columns[0], training)):
-            self._columns = training, _of_columns(self._faces, training)
+            self._columns = training, _of_columns(*self._faces.spread(training))
         return self._columns[1]
 
     def _measured(self, layer: Message, training: Mask) -> tuple[Values, Values]:
@@ -164,6 +163,9 @@ class Trainer:
         batches = math.ceil(len(rows) / instance.blobs[layer.top[0]].shape[0])
         values = backend.collect_outputs(instance, list(layer.top), batches)
         values = values.reshape(-1, constants.shape[1])[: len(rows)]
+        if isinstance(self._faces, Features):
+            values = values.astype(np.float64)
+            return _of_columns(values.mean(0), values.std(0), np.ptp(values, 0))
         deviation = values.std(0)
         deviation = np.maximum(deviation, LEAST_DEVIATION_SHARE * deviation.mean() or 1)
         return values.mean(0), 1 / deviation
@@ -173,11 +175,10 @@ class Trainer:
             self._source = None
 
 
-def _of_columns(features: Features, training: Mask) -> tuple[Values, Values]:
+def _of_columns(mean: Values, deviation: Values, span: Values) -> tuple[Values, Values]:
     """Each has a unit of its own, so none is measured against the others. A constant one gets 0."""
-    mean, deviation, span = features.spread(training)
-    deviation = np.maximum(deviation, span / MOST_DEVIATIONS)
-    varies = span > LEAST_SPAN
+    counts = varies(mean, span, np.float32)
     # Or a wide row would need a lower rate, and more weight decay, than a narrow one.
-    shrink = WIDE_COLUMNS / max(int(varies.sum()), WIDE_COLUMNS)
-    return mean, shrink * varies / np.maximum(deviation, LEAST_SPAN)
+    shrink = WIDE_COLUMNS / max(int(counts.sum()), WIDE_COLUMNS)
+    deviation = np.maximum(deviation, span / MOST_DEVIATIONS)
+    return mean, shrink * counts / np.where(counts, deviation, 1)

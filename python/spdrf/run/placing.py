@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from spdrf.base.errors import SpdrfError
 from spdrf.base.files import cached
 from spdrf.net import backend, prototxt
 from spdrf.net.backend import Hardware
@@ -14,12 +15,18 @@ from spdrf.run.workload import time_step
 
 def slowing_on_cpu(plans: Sequence[Plan], workers: Workers, jobs: int) -> float | None:
     """If the heads are to move: one job's time on the CPU, over that on the GPU."""
-    if not workers.gpus or workers.scheduler or not all(map(_may_move, plans)):
+    if not workers.gpus or workers.scheduler:
+        return None
+    paces = [plan.recipe.pace for plan in plans]
+    wishes = {x.heads_on_gpu if x.HasField("heads_on_gpu") else None for x in paces}
+    if len(wishes) > 1:
+        raise SpdrfError("the runs of one command share its workers; give heads_on_gpu one value")
+    if True in wishes or not all(map(_may_move, plans)):
         return None
     at_once = min(workers.without_gpus().count or backend.thread_count(), jobs)
-    slowing = _timed(plans[0], threads=max(backend.thread_count() // at_once, 1))
-    is_told = all(plan.recipe.pace.HasField("heads_on_gpu") for plan in plans)
-    return slowing if is_told or slowing / at_once <= 1 / min(len(workers.gpus), jobs) else None
+    slowing = max(_timed(plan, max(backend.thread_count() // at_once, 1)) for plan in plans)
+    is_faster = slowing / at_once <= 1 / min(len(workers.gpus), jobs)
+    return slowing if is_faster or False in wishes else None
 
 
 def with_heads_on_cpu(plan: Plan) -> Plan:
@@ -35,8 +42,7 @@ def with_heads_on_cpu(plan: Plan) -> Plan:
 def _may_move(plan: Plan) -> bool:
     """Every head must read the one file that the GPU fills."""
     trunk, networks = plan.network.trunk, (each.network for each in plan.methods.values())
-    alike = all(own.trains_only_a_head and own.trunk == trunk for own in networks)
-    return alike and not plan.recipe.pace.heads_on_gpu
+    return all(own.trains_only_a_head and own.trunk == trunk for own in networks)
 
 
 def _timed(plan: Plan, threads: int) -> float:

@@ -143,13 +143,14 @@ class Plan:
 
     @cached_property
     def images(self) -> int:
-        """About how many go through its first layer, whatever has been done already."""
-        if self.network.trains_only_a_head:
-            return len(self.data.samples) * self.network.cached_views
+        """About how many go through convolutions, whatever has been done already."""
+        cached = len(self.data.samples) * self.network.cached_views
+        if not nets.layers_of(self.network.after_cache(self.network.net), "Convolution"):
+            return cached
         data = nets.data_layer(nets.in_phase(self.network.net, "TRAIN"))
         first = (self.schedule(method, self.folds[0]) for method in self.methods)
         steps = sum(x.steps * (len(x.part_folders) or 1) for own in first for x in own.own)
-        return int(steps * len(self.folds) * data.sample_param.batch_size)
+        return cached + int(steps * len(self.folds) * data.sample_param.batch_size)
 
     def trainer(self, network: Network) -> Trainer:
         return Trainer(self.recipe, network, self.data.samples, self.start, self.features)

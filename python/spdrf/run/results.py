@@ -179,14 +179,13 @@ class Results:
             count = seen["images"] if people == "known" else f"At least {seen['images']}"
             lines.append(
                 f"{count} of the {seen['of']} test {self.noun} ({seen['images'] / seen['of']:.1%}) "
-                "show a person who is in training, which flatters these figures"
+                f"{'have a subject that' if self.is_of_features else 'show a person who'} is in "
+                "training, which flatters these figures"
             )
         if self.is_of_features:
             if people != "known" or not seen:
-                lines.append(
-                    "Subjects are not all known, so a test sample may share one with a training "
-                    "sample"
-                )
+                why = "are not all known" if people != "known" else "cannot be matched"
+                lines.append(f"Subjects {why}, so a test sample may share one with a training one")
         elif people != "known" and not self.is_synthetic:
             lines.append(
                 f"People are {people}, so a test image may show a person who is in training"

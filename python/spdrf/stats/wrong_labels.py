@@ -6,6 +6,7 @@ Wrong labels pull predictions towards the middle, so it also fits a line that un
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from spdrf.stats.scores import Target, Values
 from spdrf.stats.selection import Selection
 
 EM_ITERATIONS = 100
+MOST_FITTED = 200_000  # More would take time and memory, and tell no more of eight numbers.
+LEAST_WIDTH = 1e-3
 # A sample that is less likely than this to be right is capped.
 LEAST_WEIGHT = 0.1
 # Past this share, a poor model is likelier than so many wrong labels.
@@ -49,40 +52,48 @@ def find_wrong_labels(labels: Values, predictions: Values, any_scale: bool = Fal
 
 def _fit(labels: Values, predictions: Values, scale: Target) -> tuple[WrongLabels, float]:
     """With the labels' log-likelihood."""
-    targets, fitted = scale.of(labels), scale.of(predictions)
-    density, stretch = 1 / float(np.ptp(labels)), scale.stretch(targets)
-    ranks = np.argsort(np.argsort(predictions, kind="stable"))
-    band = ranks * np.clip(len(labels) // LABELS_A_BAND, 1, MOST_BANDS) // len(labels)
-    distance = np.abs(targets - fitted)
-    share, width = 0.1, np.full(len(labels), np.median(distance))
-    for _ in range(EM_ITERATIONS):
-        width = np.maximum(width, 1e-3)
+    density, ends = 1 / float(np.ptp(labels)), scale.of(np.array([labels.min(), labels.max()]))
+    band = np.argsort(np.argsort(predictions, kind="stable"))
+    band = band * np.clip(len(labels) // LABELS_A_BAND, 1, MOST_BANDS) // len(labels)
+
+    def density_if_right(share: float, targets: Values, fitted: Values, width: Values) -> Values:
         # No label lies outside the range, so those inside have that much more of the noise's mass.
-        inside = (
-            1
-            - sum(np.exp(-np.abs(end - fitted) / width) for end in (targets.min(), targets.max()))
-            / 2
+        inside = 1 - sum(np.exp(-np.abs(end - fitted) / width) for end in ends) / 2
+        total = 2 * width * scale.stretch(targets) * np.maximum(inside, 0.5)
+        return np.asarray((1 - share) * np.exp(-np.abs(targets - fitted) / width) / total)
+
+    # Evenly over the predictions, so that every band has its share.
+    step = math.ceil(len(labels) / MOST_FITTED)
+    rows = np.argsort(predictions, kind="stable")[::step] if step > 1 else slice(None)
+    own, predicted, bands = labels[rows], predictions[rows], band[rows]
+    targets, fitted = scale.of(own), scale.of(predicted)
+    distance = np.abs(targets - fitted)
+    share, widths = 0.1, np.full(MOST_BANDS, max(np.median(distance), LEAST_WIDTH))
+    for _ in range(EM_ITERATIONS - 1):
+        width = widths[bands]
+        chance = (
+            share * density / (share * density + density_if_right(share, targets, fitted, width))
         )
-        right = (
-            (1 - share)
-            * np.exp(-distance / width)
-            / (2 * width * stretch * np.maximum(inside, 0.5))
-        )
-        chance = share * density / (share * density + right)
         share = float(np.clip(chance.mean(), 1e-6, MOST_WRONG))
         trust = 1 - chance + 1e-12
         # One step of least absolute deviations.
         pull = trust / np.maximum(distance, width / 4) / width / scale.stretch(fitted) ** 2
-        fitted = scale.of(_line(predictions, labels, pull))
+        line = _line(predicted, own, pull)
+        fitted = scale.of(line(predicted))
         distance = np.abs(targets - fitted)
-        width = (np.bincount(band, trust * distance) / np.bincount(band, trust))[band]
-    return WrongLabels(chance, share, density), float(np.log(share * density + right).sum())
+        widths = np.bincount(bands, trust * distance) / np.bincount(bands, trust)
+        widths = np.maximum(widths, LEAST_WIDTH)
+    right = density_if_right(share, scale.of(labels), scale.of(line(predictions)), widths[band])
+    chance = share * density / (share * density + right)
+    found = WrongLabels(chance, float(np.clip(chance.mean(), 1e-6, MOST_WRONG)), density)
+    return found, float(np.log(found.share * density + right).sum())
 
 
-def _line(predictions: Values, labels: Values, weights: Values) -> Values:
-    """The labels, as the nearest straight function of the predictions."""
+def _line(predictions: Values, labels: Values, weights: Values) -> Callable[[Values], Values]:
+    """The nearest straight function from the predictions to the labels."""
     shares = weights / weights.sum()
-    offsets = predictions - (shares * predictions).sum()
+    centre, level = (shares * predictions).sum(), (shares * labels).sum()
+    offsets = predictions - centre
     spread = (shares * offsets**2).sum()
     slope = (shares * offsets * labels).sum() / spread if spread > 0 else 0
-    return np.asarray((shares * labels).sum() + slope * offsets)
+    return lambda values: np.asarray(level + slope * (values - centre))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from spdrf.stats import intervals, metrics
 from spdrf.stats.scores import Scores, Target, averaged
+from spdrf.stats.wrong_labels import find_wrong_labels
 
 
 def test_an_error_of_exactly_five_counts():
@@ -80,3 +81,15 @@ def test_intervals_hold_in_each_quarter_where_errors_rise_and_fall(seed, hardest
     inside = (np.abs(labels - ages) <= calibration.half_width(ages))[4000:]
     for quarter in np.array_split(inside[np.argsort(ages[4000:])], 4):
         assert 0.85 < quarter.mean() < 0.95
+
+
+def test_a_mixture_fitted_to_some_samples_judges_all_alike(monkeypatch):
+    random = np.random.default_rng(0)
+    predictions = np.sort(random.uniform(5, 70, 20_000))
+    labels = predictions + random.laplace(size=20_000) * predictions**0.5 / 3
+    labels[::5] = random.uniform(labels.min(), labels.max(), 4000)
+    whole = find_wrong_labels(labels, predictions)
+    monkeypatch.setattr("spdrf.stats.wrong_labels.MOST_FITTED", 7000)
+    some = find_wrong_labels(labels, predictions)
+    assert some.share == pytest.approx(whole.share, abs=0.01)
+    assert 0 < np.abs(some.chance - whole.chance).mean() < 0.01
