@@ -9,9 +9,11 @@ if [[ ${1:-} =~ ^(cpu|gpu|stand-in)$ ]]; then device=$1 && shift; fi
 cmake --build "$build" --target caffe_tests --parallel "$(nproc)"
 cd "$build/caffe-source" # They read their data from there.
 export OMP_NUM_THREADS=1 # Their blobs are tiny.
-on_gpu='*GPU*:*Gpu*:*/2.*:*/3.*'
-case $device in
-  cpu) exec "$build/caffe_tests" --gtest_brief=1 --gtest_filter="-$on_gpu" "$@" ;;
-  gpu) exec "$build/caffe_tests" --gtest_brief=1 --gtest_filter="$on_gpu" "$@" ;;
-  *) exec "$root/tools/test_gpu_on_cpu.sh" -- "$build/caffe_tests" --gtest_brief=1 --gtest_filter="$on_gpu" "$@" ;;
-esac
+export NVIDIA_TF32_OVERRIDE=0 # Their bounds are those of fp32.
+on_gpu='*GPU*:*Gpu*:*/2.*:*/3.*:CommonTest.TestBrewMode'
+# It makes one layer of every type, but our ImageData is an error that points to FaceData.
+left_out='LayerFactoryTest/*.TestCreateLayer'
+filter=$on_gpu-$left_out runner=()
+[[ $device != cpu ]] || filter=-$on_gpu:$left_out
+[[ $device != stand-in ]] || runner=("$root/tools/test_gpu_on_cpu.sh" --)
+exec "${runner[@]}" "$build/caffe_tests" --gtest_brief=1 --gtest_filter="$filter" "$@"
