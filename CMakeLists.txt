@@ -73,9 +73,10 @@ list(FILTER ours EXCLUDE REGEX "(vector|row)_code")
 add_library(caffe SHARED ${ours})
 target_link_libraries(caffe PUBLIC stock)
 target_compile_options(caffe PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wno-sign-compare>)
+target_precompile_headers(caffe PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/layer.hpp$<ANGLE-R>>")
 # So that the compiler may turn the forest's sums into vector code. NaN and infinity still hold.
 file(GLOB forest_layers layers/forest/*_layer.cpp)
-set_source_files_properties(${forest_layers} PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(${forest_layers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
   "-fassociative-math;-fno-signed-zeros;-fno-trapping-math;-fno-math-errno")
 
 # The vector loops, once for each instruction set, and for bf16; one is picked at run time.
@@ -96,7 +97,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_vector_code(Bf16 -march=x86-64-v4 -mavx512bf16 -mprefer-vector-width=512)
   find_library(XSMM xsmm REQUIRED)
   target_link_libraries(caffe PRIVATE ${XSMM} ${OPENMP_BLAS})
-  set_source_files_properties(layers/engine/cpu/product.cpp PROPERTIES COMPILE_DEFINITIONS USE_LIBXSMM)
+  set_source_files_properties(layers/engine/cpu/product.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+                              COMPILE_DEFINITIONS USE_LIBXSMM)
 endif()
 
 if(SPDRF_CUDA)

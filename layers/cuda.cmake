@@ -24,11 +24,16 @@ use_nvidia_library(cudnn 9 cudnn.h)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set_target_properties(stock caffe PROPERTIES CUDA_RUNTIME_LIBRARY None)
 
+# One source that includes these, since nvcc reads Caffe's headers anew for each file and chip.
+function(join_kernels name)
+  list(TRANSFORM ARGN REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+  list(JOIN includes "" includes)
+  file(CONFIGURE OUTPUT ${generated}/${name}.cu CONTENT "${includes}")
+endfunction()
+
 # Caffe's kernels use nothing newer than sm_75, so one pass of the front end serves every chip.
 file(GLOB stock_kernels ${CAFFE}/src/caffe/layers/*.cu ${CAFFE}/src/caffe/solvers/*.cu)
-list(TRANSFORM stock_kernels REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
-list(JOIN includes "" includes)
-file(CONFIGURE OUTPUT ${generated}/stock_kernels.cu CONTENT "${includes}")
+join_kernels(stock_kernels ${stock_kernels})
 file(GLOB stock_utilities ${CAFFE}/src/caffe/util/*.cu)
 target_sources(stock PRIVATE ${generated}/stock_kernels.cu ${stock_utilities})
 set_target_properties(stock PROPERTIES CUDA_ARCHITECTURES OFF)
@@ -36,7 +41,9 @@ target_compile_options(stock PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-arch=compute_75;-code=sm_75,sm_80,sm_90,sm_100,sm_120,compute_75>")
 
 file(GLOB our_kernels CONFIGURE_DEPENDS layers/forest/*.cu layers/data/*.cu layers/standardise/*.cu
-     layers/engine/gpu/*.cu layers/engine/gpu/*.cpp)
-target_sources(caffe PRIVATE ${our_kernels})
+     layers/engine/gpu/*.cu)
+join_kernels(our_kernels ${our_kernels})
+file(GLOB cudnn_sources CONFIGURE_DEPENDS layers/engine/gpu/*.cpp)
+target_sources(caffe PRIVATE ${generated}/our_kernels.cu ${cudnn_sources})
 set_target_properties(caffe PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_compile_options(caffe PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--extended-lambda>")

@@ -35,7 +35,6 @@ function(add_checked_kernels target)
     -include ${here}/cuda_language.hpp)
 endfunction()
 
-list(FILTER our_kernels INCLUDE REGEX "\\.cu$")
 translate(${PROJECT_SOURCE_DIR}/layers ${our_kernels})
 add_checked_kernels(our_checked_kernels ${copies})
 translate(${CAFFE}/src ${stock_utilities} ${stock_kernels})
@@ -53,7 +52,7 @@ target_compile_options(stand_in_libraries PRIVATE -Wall -Wno-sign-compare -fno-s
 set(objects $<TARGET_OBJECTS:our_checked_kernels> $<TARGET_OBJECTS:stock_checked_kernels>
             $<TARGET_OBJECTS:stand_in_libraries>)
 foreach(target caffe stock Baseline Avx2 Avx512 Bf16)
-  list(APPEND objects "$<FILTER:$<TARGET_OBJECTS:${target}>,EXCLUDE,\\.cu\\.o$>")
+  list(APPEND objects "$<FILTER:$<TARGET_OBJECTS:${target}>,EXCLUDE,\\.(cu\\.o|gch)$>")
 endforeach()
 add_library(stand_in SHARED EXCLUDE_FROM_ALL ${objects})
 add_executable(stand_in_tests EXCLUDE_FROM_ALL $<TARGET_OBJECTS:planted_faults> ${objects})

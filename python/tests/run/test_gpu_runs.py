@@ -18,9 +18,7 @@ from spdrf.net import backend, solving
 from spdrf.net.recipe import BUILT_IN
 from spdrf.run import placing
 
-TOLERANCES = {"fp32": 5e-3, "bf16": 4e-2}  # Of one forward pass, as in test_engines.py.
-# Training magnifies TF32's rounding, to 8e-3 here. Another test turns that rounding off.
-AFTER_TRAINING = {"fp32": 2e-2, "bf16": 4e-2}
+TOLERANCES = {"fp32": 5e-3, "bf16": 4e-2}  # Those of test_engines.py.
 FROZEN = "param { lr_mult: 0 } param { lr_mult: 0 }"
 RESIDUAL = """
     layer { name: "inner" type: "Convolution" bottom: "pool1" top: "inner" convolution_param {
@@ -52,10 +50,18 @@ def frozen(recipe, faces):
 
 def features(recipe, faces):
     shutil.copy(BUILT_IN / "features/net.prototxt", recipe)
-    edit(recipe / "net.prototxt", r"leaf_update_batches: \d+", "leaf_update_batches: 3")
+    edit(recipe / "net.prototxt", r"leaf_update_batches: \d+", "leaf_update_batches: 2")
     rows = np.random.default_rng(0).normal(size=(len(faces), 12)) + faces.labels[:, None] / 20
     np.savez("rows.npz", features=rows, label=faces.labels)
     return "rows.npz"
+
+
+@pytest.fixture
+def recipe(recipe):
+    """Few steps, as training magnifies rounding: after 18, two CPU engines can differ by 2e-3."""
+    edit(recipe / "solver.prototxt", r"max_iter: \d+", "max_iter: 2")
+    edit(recipe / "net.prototxt", r"leaf_update_batches: \d+", "leaf_update_batches: 2")
+    return recipe
 
 
 @pytest.fixture
@@ -84,7 +90,7 @@ def test_a_run_on_the_gpu_trains_resumes_and_predicts_as_on_the_cpu(
     on_gpu = ["--gpu", gpu, "--precision", precision]
     spdrf(*command, "--out", "cpu")
     spdrf(*command, *on_gpu, "--out", "unbroken")
-    assert_close(ages(predictions("unbroken")), ages(predictions("cpu")), AFTER_TRAINING[precision])
+    assert_close(ages(predictions("unbroken")), ages(predictions("cpu")), tolerance)
 
     def stop_in_the_last_pace(progress, steps):
         if steps and Path("resumed/drf-long/fold-0/pace-02").exists():
@@ -117,7 +123,7 @@ def test_without_tf32_the_gpu_trains_the_cpus_model(gpu, spdrf, recipe, faces, k
         env=os.environ | {"NVIDIA_TF32_OVERRIDE": "0"},
         check=True,
     )
-    assert_close(ages(predictions("gpu")), ages(predictions("cpu")), 2e-4)
+    assert_close(ages(predictions("gpu")), ages(predictions("cpu")), 2e-5)
 
 
 @pytest.mark.parametrize(("slowing", "jobs", "device"), [(1.5, 2, "cpu"), (1.5, 1, "gpu 0")])
@@ -154,7 +160,7 @@ def test_a_gpus_kernels_are_tuned_only_for_long_work(gpu, recipe, faces, monkeyp
 
     options = {"methods": "drf", "hardware": Hardware(gpu), "quiet": True}
     train(faces.file, recipe, "short", **options)
-    monkeypatch.setattr(backend, "IMAGES_THAT_REPAY_TUNING", 6 * 32)
+    monkeypatch.setattr(backend, "IMAGES_THAT_REPAY_TUNING", 2 * 32)
     Model("short", hardware=Hardware(gpu)).score(faces.file)
     assert not choices()
     train(faces.file, recipe, "long", **options)
