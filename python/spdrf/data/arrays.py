@@ -53,7 +53,8 @@ def load_features(source: Path, like: FeatureSpace | None, reading: Reading) -> 
         count, names = len(labels), [x for x in arrays.names if x not in without]
         subjects = arrays.texts(SUBJECT, count) if SUBJECT in names else [""] * count
         splits = arrays.sides(count) if SPLIT in names else [""] * count
-        paths = arrays.paths(count) if PATH in names else RowNumbers(range(count))
+        has_paths = PATH in names
+        paths = arrays.texts(PATH, count) if has_paths else RowNumbers(range(count))
         by = [[(x, text) for text in arrays.texts(x, count)] for x in reading.by if x in names]
         array = arrays.features(count)
     space, name = like or FeatureSpace.of(array), arrays.describe(FEATURES)
@@ -62,7 +63,6 @@ def load_features(source: Path, like: FeatureSpace | None, reading: Reading) -> 
     remark = f"read the arrays {', '.join(read)}"
     if unread := [x for x in arrays.names if x not in read]:
         remark += f", and not {', '.join(unread)}"
-    has_paths = PATH in names
     return Features(
         file=cached_rows(lambda: space.rows(array, name), keys, space.width, labels),
         labels=labels,

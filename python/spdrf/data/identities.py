@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -141,8 +142,9 @@ class Identities:
             distinct = list(set(subjects))
             return seen | Seen.named([""] * len(distinct), distinct)
         named = Seen.named(list(compress(faces.paths, rows)), subjects)
-        return seen | named | Seen(np.setdiff1d(self._of_rows()[rows], np.uint64(0)))
+        return seen | named | Seen(np.setdiff1d(self._of_rows[rows], np.uint64(0)))
 
+    @cached_property
     def _of_rows(self) -> Keys:
         """By their paths, or 0."""
         faces = self._faces
@@ -153,7 +155,7 @@ class Identities:
         """With `other_people`, a name or a number from a user's own file is nobody's else."""
         faces, keys = self._faces, seen.keys[seen.keys != 0]
         by_row = keys_of_rows(faces.digest, range(len(faces)))
-        by_name = _keys_of_names(faces.paths), self._of_rows()
+        by_name = _keys_of_names(faces.paths), self._of_rows
         photos = np.isin([self._photos, *by_name, by_row], keys).any(0)
         if isinstance(faces, Faces):
             photos[copies_between(faces.looks, seen.looks)[:, 0]] = True

@@ -53,8 +53,8 @@ def find_wrong_labels(labels: Values, predictions: Values, any_scale: bool = Fal
 def _fit(labels: Values, predictions: Values, scale: Target) -> tuple[WrongLabels, float]:
     """With the labels' log-likelihood."""
     density, ends = 1 / float(np.ptp(labels)), scale.of(np.array([labels.min(), labels.max()]))
-    band = np.argsort(np.argsort(predictions, kind="stable"))
-    band = band * np.clip(len(labels) // LABELS_A_BAND, 1, MOST_BANDS) // len(labels)
+    order = np.argsort(predictions, kind="stable")
+    band = np.argsort(order) * np.clip(len(labels) // LABELS_A_BAND, 1, MOST_BANDS) // len(labels)
 
     def density_if_right(share: float, targets: Values, fitted: Values, width: Values) -> Values:
         # No label lies outside the range, so those inside have that much more of the noise's mass.
@@ -64,7 +64,7 @@ def _fit(labels: Values, predictions: Values, scale: Target) -> tuple[WrongLabel
 
     # Evenly over the predictions, so that every band has its share.
     step = math.ceil(len(labels) / MOST_FITTED)
-    rows = np.argsort(predictions, kind="stable")[::step] if step > 1 else slice(None)
+    rows = order[::step] if step > 1 else slice(None)
     own, predicted, bands = labels[rows], predictions[rows], band[rows]
     targets, fitted = scale.of(own), scale.of(predicted)
     distance = np.abs(targets - fitted)
