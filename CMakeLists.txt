@@ -27,6 +27,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 # By its own folder: Debian's plain name leads to the pthread build wherever that is installed too,
 # and its threads do not follow OpenMP's.
 find_library(OPENMP_BLAS openblas REQUIRED PATH_SUFFIXES openblas-openmp)
+find_library(DNNL dnnl REQUIRED)
 find_library(LMDB lmdb REQUIRED)
 find_library(GLOG glog REQUIRED)
 find_library(GFLAGS gflags REQUIRED)
@@ -63,27 +64,27 @@ target_compile_definitions(stock PUBLIC USE_HDF5 USE_LMDB CAFFE_VERSION=1.0.0
 target_include_directories(stock SYSTEM PUBLIC ${CAFFE}/include ${generated} ${HDF5_INCLUDE_DIRS})
 target_include_directories(stock PUBLIC layers)
 set(caffe_libraries Boost::thread Boost::filesystem protobuf::libprotobuf ${GLOG} ${GFLAGS} ${LMDB}
-    ${OPENMP_BLAS} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+    ${OPENMP_BLAS} ${DNNL} hdf5::hdf5 hdf5::hdf5_hl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 target_link_libraries(stock PUBLIC ${caffe_libraries})
 
 # --- Our code, a file at a time
-file(GLOB ours CONFIGURE_DEPENDS layers/forest/*.cpp layers/data/*.cpp layers/standardise/*.cpp
-     layers/engine/*.cpp layers/engine/steps/*.cpp layers/engine/cpu/*.cpp)
-list(FILTER ours EXCLUDE REGEX "(vector|row)_code")
+file(GLOB ours CONFIGURE_DEPENDS layers/*/*.cpp layers/engine/steps/*.cpp layers/engine/cpu/*.cpp)
+list(FILTER ours EXCLUDE REGEX "/(pycaffe|tests|tool)/[^/]*$|_code.cpp$")
 add_library(caffe SHARED ${ours})
 target_link_libraries(caffe PUBLIC stock)
 target_compile_options(caffe PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wno-sign-compare>)
 target_precompile_headers(caffe PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<caffe/layer.hpp$<ANGLE-R>>")
-# So that the compiler may turn the forest's sums into vector code. NaN and infinity still hold.
-file(GLOB forest_layers layers/forest/*_layer.cpp)
-set_source_files_properties(${forest_layers} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+# So that the compiler may turn these layers' sums into vector code. NaN and infinity still hold.
+file(GLOB summing layers/forest/*_layer.cpp layers/transformer/*_layer.cpp)
+set_source_files_properties(${summing} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
   "-fassociative-math;-fno-signed-zeros;-fno-trapping-math;-fno-math-errno")
 
 # The vector loops, once for each instruction set, and for bf16; one is picked at run time.
 function(add_vector_code name)
   add_library(${name} OBJECT layers/engine/cpu/vector_code.cpp layers/engine/cpu/row_code.cpp)
   if(NOT name STREQUAL Bf16)
-    target_sources(${name} PRIVATE layers/forest/leaf_vector_code.cpp)
+    target_sources(${name} PRIVATE layers/forest/leaf_vector_code.cpp
+                   layers/engine/cpu/token_code.cpp)
   endif()
   target_include_directories(${name} PRIVATE layers)
   target_compile_options(${name} PRIVATE -Wall -Wno-sign-compare ${ARGN}

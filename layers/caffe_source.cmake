@@ -43,6 +43,21 @@ foreach(patch ${patches})
                   WORKING_DIRECTORY ${staging} COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
 
+# Each folder's fields.proto joins caffe.proto. What it has in `extend NAME { ... }` goes inside
+# that message, so that a prototxt names our fields as it does Caffe's own.
+file(GLOB fragments CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*/fields.proto)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${fragments})
+file(READ ${staging}/src/caffe/proto/caffe.proto proto)
+foreach(fragment ${fragments})
+  file(READ ${fragment} text)
+  if(NOT text MATCHES "^extend ([A-Za-z]+) {\n(( [^\n]*\n)*)}\n(.*)")
+    message(FATAL_ERROR "${fragment} must start with `extend LayerParameter {`, and indent its fields")
+  endif()
+  set(opening "\nmessage ${CMAKE_MATCH_1} {\n")
+  string(REPLACE "${opening}" "${opening}${CMAKE_MATCH_2}" proto "${proto}${CMAKE_MATCH_4}")
+endforeach()
+file(WRITE ${staging}/src/caffe/proto/caffe.proto "${proto}")
+
 # Unchanged files keep their dates, so that nothing recompiles without need.
 file(GLOB_RECURSE files RELATIVE ${staging} ${staging}/include/* ${staging}/src/caffe/*
      ${staging}/python/caffe/*.py ${staging}/python/caffe/*.cpp ${staging}/tools/caffe.cpp)

@@ -40,8 +40,7 @@ set_target_properties(stock PROPERTIES CUDA_ARCHITECTURES OFF)
 target_compile_options(stock PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:-arch=compute_75;-code=sm_75,sm_80,sm_90,sm_100,sm_120,compute_75>")
 
-file(GLOB our_kernels CONFIGURE_DEPENDS layers/forest/*.cu layers/data/*.cu layers/standardise/*.cu
-     layers/engine/gpu/*.cu)
+file(GLOB our_kernels CONFIGURE_DEPENDS layers/*/*.cu layers/engine/gpu/*.cu)
 join_kernels(our_kernels ${our_kernels})
 file(GLOB cudnn_sources CONFIGURE_DEPENDS layers/engine/gpu/*.cpp)
 target_sources(caffe PRIVATE ${generated}/our_kernels.cu ${cudnn_sources})

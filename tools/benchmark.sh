@@ -15,9 +15,9 @@ if [[ $table == features ]]; then
   export PYTHONPATH=$peer-cleanlab OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
   exec "$venv/bin/python" "$root/tools/benchmark/features_table.py" "$@"
 fi
-if ! "$peer/bin/python" -c 'import importlib.metadata as m; m.version("torch"), m.version("openvino")' 2>/dev/null; then
+if ! "$peer/bin/python" -c 'import importlib.metadata as m; m.version("torch"), m.version("nncf"), m.version("timm")' 2>/dev/null; then
   echo "benchmark: installing the peers into $peer" >&2
   "$venv/bin/python" -m venv "$peer"
-  "$peer/bin/pip" install --quiet numpy onnx onnxruntime openvino torch
+  "$peer/bin/pip" install --quiet nncf numpy onnx onnxruntime openvino timm torch
 fi
 exec "$venv/bin/python" "$root/tools/benchmark/${table}_table.py" --peer-python "$peer/bin/python" "$@"

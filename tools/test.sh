@@ -23,8 +23,9 @@ if [[ $all ]]; then
   layer_tests --gtest_filter='*CudnnPlans*' &
   plans=$!
   # On the code that CPUs without AVX-512, and those without AVX2, run.
-  for target in hsw generic; do
-    LIBXSMM_TARGET=$target layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*'
+  for target in hsw:AVX2 generic:SSE41; do
+    LIBXSMM_TARGET=${target%:*} ONEDNN_MAX_CPU_ISA=${target#*:} \
+      layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*:TransformerTest*'
   done
 fi
 layer_tests --gtest_filter='-*CudnnPlans*'

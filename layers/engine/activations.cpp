@@ -36,12 +36,20 @@ void ChannelsLast::Fill(SyncedMemory* plain) {
   kernels.ToPlain(shape_, values(), WriteOn(kernels.mode(), plain));
 }
 
-Activations::Activations(std::shared_ptr<Kernels> kernels, bool lean)
-    : stock_(new ChannelsLast::Stock{std::move(kernels)}), lean_(lean), withheld_(new Withheld()) {}
+Activations::Activations(std::shared_ptr<Kernels> kernels, Axes axes, bool lean)
+    : stock_(new ChannelsLast::Stock{std::move(kernels)}),
+      axes_(axes),
+      lean_(lean),
+      withheld_(new Withheld()) {}
 
 ImageShape Activations::ShapeOf(const Blob<float>& blob) {
   if (blob.num_axes() != 4) return {};
   return {blob.shape(0), blob.shape(1), blob.shape(2), blob.shape(3)};
+}
+
+ImageShape Activations::RowsOf(const Blob<float>& blob) const {
+  if (blob.num_axes() != axes_) return {};
+  return axes_ == kTokens ? ImageShape{blob.count(0, 2), blob.shape(2), 1, 1} : ShapeOf(blob);
 }
 
 Activation Activations::New(const ImageShape& shape) const {
@@ -58,7 +66,7 @@ Activation Activations::Held(Memory memory, const ImageShape& shape) const {
 }
 
 Activation Activations::Take(const Blob<float>* blob, Memory memory) const {
-  const ImageShape shape = ShapeOf(*blob);
+  const ImageShape shape = RowsOf(*blob);
   Activation taken = Held(memory, shape);
   if (!taken) {
     taken = New(shape);

@@ -41,15 +41,19 @@ class Activations {
  public:
   using Memory = const shared_ptr<SyncedMemory>&;
 
-  Activations(std::shared_ptr<Kernels> kernels, bool lean);
+  // Blobs hold images, N x C x H x W, or tokens, N x T x C.
+  enum Axes { kTokens = 3, kImages = 4 };
+
+  Activations(std::shared_ptr<Kernels> kernels, Axes axes, bool lean);
 
   Kernels& kernels() const { return *stock_->kernels; }
+  Axes axes() const { return axes_; }
   bool lean() const { return lean_; }
 
   Activation New(const ImageShape& shape) const;
   // `candidate` if nothing else refers to it, or else a new one of its shape.
   Activation Reuse(const Activation& candidate) const;
-  bool AreIn(const Blob<float>& blob) const { return bool(Held(blob.data(), ShapeOf(blob))); }
+  bool AreIn(const Blob<float>& blob) const { return bool(Held(blob.data(), RowsOf(blob))); }
   Activation Take(const Blob<float>* blob, Memory data_or_diff) const;
   // For a blob that one of Caffe's layers also uses, and must find whole.
   void NeverGiveAway(const Blob<float>* blob) { kept_.insert(blob); }
@@ -58,11 +62,14 @@ class Activations {
 
   // Empty unless the blob has four axes.
   static ImageShape ShapeOf(const Blob<float>& blob);
+  // Empty unless it has these activations' axes. Each token counts as an image of one pixel.
+  ImageShape RowsOf(const Blob<float>& blob) const;
 
  private:
   Activation Held(Memory memory, const ImageShape& shape) const;
 
   const std::shared_ptr<ChannelsLast::Stock> stock_;
+  const Axes axes_;
   const bool lean_;
   const shared_ptr<Withheld> withheld_;
   std::unordered_set<const Blob<float>*> kept_;

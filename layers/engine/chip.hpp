@@ -16,7 +16,7 @@ struct Chip {
                             std::to_string(minor) + ", but ";
     REQUIRE(10 * major + minor >= 75)
         << has << "CUDA 13 needs 7.5 or more (a T4, an RTX 20 or later); run on the CPU instead";
-    REQUIRE(precision == NetParameter::FP32 || major >= 8)
+    REQUIRE(precision != NetParameter::BF16 || major >= 8)
         << has << "bf16 needs 8.0 or more; use fp32";
   }
 };

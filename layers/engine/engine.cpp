@@ -14,16 +14,14 @@ thread_local bool lean_nets = false;
 
 class FastEngine : public Engine<float> {
  public:
-  explicit FastEngine(std::shared_ptr<Kernels> kernels)
-      : kernels_(std::move(kernels)), plan_(kernels_, lean_nets, pass()) {}
+  FastEngine(std::shared_ptr<Kernels> kernels, NetParameter::Precision precision)
+      : kernels_(std::move(kernels)), plan_(kernels_, precision, lean_nets, pass()) {}
 
   shared_ptr<Layer<float>> CreateLayer(const NetParameter& net, int index) override {
     const LayerParameter& layer = net.layer(index);
-    if (layer.type() == "InnerProduct") {
-      return boost::make_shared<FastInnerProductLayer>(layer, kernels_);
-    }
-    const shared_ptr<Layer<float>> planned = plan_.CreateLayer(layer, index);
-    return planned ? planned : Engine::CreateLayer(net, index);
+    if (const auto planned = plan_.CreateLayer(layer, index)) return planned;
+    if (layer.type() != "InnerProduct") return Engine::CreateLayer(net, index);
+    return boost::make_shared<FastInnerProductLayer>(layer, kernels_);
   }
 
   void NetIsBuilt(const Net<float>& net) override { plan_.FindSteps(net); }
@@ -103,15 +101,15 @@ shared_ptr<Engine<float>> MakeEngine(const NetParameter& net) {
   RequireSupportedDevice(net);
   // debug_info reads every blob, so nothing could be fused.
   if (net.engine() == NetParameter::CAFFE || net.debug_info()) {
-    LOG_IF(FATAL, net.precision() != NetParameter::FP32) << "bf16 needs the fast engine";
+    LOG_IF(FATAL, net.precision() != NetParameter::FP32) << "bf16 and int8 need the fast engine";
     return boost::make_shared<Engine<float>>();
   }
 #ifndef CPU_ONLY
   if (Caffe::mode() == Caffe::GPU) {
-    return boost::make_shared<FastEngine>(MakeGpuKernels(net.precision()));
+    return boost::make_shared<FastEngine>(MakeGpuKernels(net.precision()), net.precision());
   }
 #endif
-  return boost::make_shared<FastEngine>(MakeCpuKernels(net.precision()));
+  return boost::make_shared<FastEngine>(MakeCpuKernels(net.precision()), net.precision());
 }
 
 template <>

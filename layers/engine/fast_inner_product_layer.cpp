@@ -1,5 +1,7 @@
 #include "engine/fast_inner_product_layer.hpp"
 
+#include "engine/steps/chain.hpp"
+
 namespace caffe {
 
 bool FastInnerProductLayer::Prepare() {
@@ -33,17 +35,19 @@ bool FastInnerProductLayer::TryBackward(const Blobs& top, bool propagate_down,
   const Caffe::Brew device = kernels_->mode();
   SyncedMemory* weight_diff = blobs_[0]->diff().get();
   // An earlier gradient may still be held in the factors that are about to be replaced.
-  GradientTarget earlier;
-  if (param_propagate_down(0) && !ShadowAs<Zeros>(weight_diff)) {
-    earlier = GradientOf(blobs_[0].get(), device);
+  // Those of every token are no smaller than the gradient, so it is written out.
+  GradientTarget at_once;
+  const bool of_tokens = IsTokenProduct(layer_param_);
+  if (param_propagate_down(0) && (of_tokens || !ShadowAs<Zeros>(weight_diff))) {
+    at_once = GradientOf(blobs_[0].get(), device);
   }
   product_->multiplier->Backward(
       ReadOn(device, bottom[0]->data().get()), ReadOn(device, blobs_[0]->data().get()),
       ReadOn(device, top[0]->diff().get()),
       propagate_down ? WriteOn(device, bottom[0]->diff().get()) : nullptr,
       param_propagate_down(1) ? GradientOf(blobs_[1].get(), device) : GradientTarget());
-  if (earlier.values) {
-    product_->multiplier->WriteGradient(earlier);
+  if (at_once.values) {
+    product_->multiplier->WriteGradient(at_once);
   } else if (param_propagate_down(0)) {
     Publish(product_, weight_diff);
   }

@@ -32,7 +32,7 @@ void ReadReach(int tree, int leaves, const LeafSample* samples, size_t count, fl
       if (first + kLanes <= leaves) logs = At(log_reach + first);
       for (int l = first; l < leaves && first + kLanes > leaves; ++l)
         logs[l - first] = log_reach[l];
-      At(reach) = ExpBySeries<Bits>(logs);
+      At(reach) = Exp(logs);
     }
   }
 }
@@ -66,7 +66,7 @@ void SumMoments(const Leaves<float>& forest, int tree, const LeafSample* samples
     }
     const float peak = JoinLanes(peaks, greater);
     for (int v = 0; v < vectors; ++v) {
-      density[v] = kPeak * ExpBySeries<Bits>(density[v] - peak);
+      density[v] = kPeak * Exp(density[v] - peak);
       share[v] = Vector{};
     }
     do {

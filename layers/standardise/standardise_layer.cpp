@@ -22,23 +22,6 @@ void StandardiseLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
   top[0]->ReshapeLike(*bottom[0]);
 }
 
-template <typename Dtype>
-void StandardiseLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs& top) {
-  Apply<Cpu>(true, top[0]->shape(0), bottom[0]->cpu_data(), top[0]->mutable_cpu_data());
-}
-
-template <typename Dtype>
-void StandardiseLayer<Dtype>::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
-                                           const Blobs& bottom) {
-  if (down[0])
-    Apply<Cpu>(false, top[0]->shape(0), top[0]->cpu_diff(), bottom[0]->mutable_cpu_diff());
-}
-
-#ifdef CPU_ONLY
-STUB_GPU(StandardiseLayer);
-#endif
-
-INSTANTIATE_CLASS(StandardiseLayer);
-REGISTER_LAYER_CLASS(Standardise);
+DEFINE_PORTABLE_LAYER(Standardise);
 
 }  // namespace caffe

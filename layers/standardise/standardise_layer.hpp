@@ -8,10 +8,7 @@
 //   blobs[0]   2 x F    the means (0 at first), then the scales (1 at first)
 #pragma once
 
-#include <vector>
-
-#include "caffe/layer.hpp"
-#include "support/device.hpp"
+#include "support/portable_layer.hpp"
 
 namespace caffe {
 
@@ -35,22 +32,21 @@ struct ShiftAndScale {
 
 template <typename Dtype>
 class StandardiseLayer : public Layer<Dtype> {
- public:
-  using Blobs = std::vector<Blob<Dtype>*>;
-  explicit StandardiseLayer(const LayerParameter& param) : Layer<Dtype>(param) {}
-  void LayerSetUp(const Blobs& bottom, const Blobs& top) override;
-  void Reshape(const Blobs& bottom, const Blobs& top) override;
-  const char* type() const override { return "Standardise"; }
-  int ExactNumBottomBlobs() const override { return 1; }
-  int ExactNumTopBlobs() const override { return 1; }
+  DECLARE_PORTABLE_LAYER(Standardise);
 
- protected:
-  void Forward_cpu(const Blobs& bottom, const Blobs& top) override;
-  void Forward_gpu(const Blobs& bottom, const Blobs& top) override;
-  void Backward_cpu(const Blobs& top, const std::vector<bool>& down, const Blobs& bottom) override;
-  void Backward_gpu(const Blobs& top, const std::vector<bool>& down, const Blobs& bottom) override;
+ public:
+  void LayerSetUp(const Blobs& bottom, const Blobs& top) override;
 
  private:
+  template <typename Device>
+  void RunForward(const Blob<Dtype>* bottom, Blob<Dtype>* top) {
+    Apply<Device>(true, top->shape(0), Device::Read(bottom), Device::Write(top));
+  }
+  template <typename Device>
+  void RunBackward(const Blob<Dtype>* top, bool propagate_down, Blob<Dtype>* bottom) {
+    if (!propagate_down) return;
+    Apply<Device>(false, top->shape(0), Device::ReadDiff(top), Device::WriteDiff(bottom));
+  }
   template <typename Device>
   void Apply(bool shift, int samples, const Dtype* in, Dtype* out) {
     const Dtype* constants = Device::Read(this->blobs_[0].get());

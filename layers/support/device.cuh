@@ -38,6 +38,21 @@ struct Gpu {
     CUDA_POST_KERNEL_CHECK;
   }
 
+  // cuBLAS is column-major, so the operands swap.
+  template <typename T>
+  static void Multiply(const Products<T>& p) {
+    const auto gemm = std::get<sizeof(T) == sizeof(double)>(
+        std::pair(cublasSgemmStridedBatched, cublasDgemmStridedBatched));
+    const auto form = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+    const T zero = 0;
+    for (int head = 0; head < p.heads; ++head) {
+      CUBLAS_CHECK(gemm(Caffe::cublas_handle(), form(p.right.transposed), form(p.left.transposed),
+                        p.columns, p.rows, p.depth, &p.factor, p.right.of(0, head), p.right.pitch,
+                        p.right.sample_step, p.left.of(0, head), p.left.pitch, p.left.sample_step,
+                        &zero, p.out.of(0, head), p.out.pitch, p.out.sample_step, p.samples));
+    }
+  }
+
   template <typename T>
   static const T* Read(const Blob<T>* blob) {
     return blob->gpu_data();

@@ -6,7 +6,9 @@
 #pragma once
 
 #include "caffe/blob.hpp"
+#include "caffe/util/mkl_alternate.hpp"
 #include "support/portable.hpp"
+#include "support/products.hpp"
 
 namespace caffe {
 
@@ -27,6 +29,21 @@ struct Cpu {
   static void ForEach(int count, const Task& task) {
 #pragma omp parallel for if (count > 1)
     for (int item = 0; item < count; ++item) RunItem(task, item);
+  }
+
+  // Each product is on one thread, so its rounding does not depend on their number.
+  template <typename T>
+  static void Multiply(const Products<T>& p) {
+    const auto gemm = std::get<sizeof(T) == sizeof(double)>(std::pair(cblas_sgemm, cblas_dgemm));
+    const auto form = [](bool transposed) { return transposed ? CblasTrans : CblasNoTrans; };
+#pragma omp parallel for collapse(2) schedule(dynamic)
+    for (int sample = 0; sample < p.samples; ++sample) {
+      for (int head = 0; head < p.heads; ++head) {
+        gemm(CblasRowMajor, form(p.left.transposed), form(p.right.transposed), p.rows, p.columns,
+             p.depth, p.factor, p.left.of(sample, head), p.left.pitch, p.right.of(sample, head),
+             p.right.pitch, 0, p.out.of(sample, head), p.out.pitch);
+      }
+    }
   }
 
   template <typename T>

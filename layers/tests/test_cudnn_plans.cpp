@@ -5,7 +5,7 @@
 #include <map>
 #include <sstream>
 
-#include "caffe/util/upgrade_proto.hpp"
+#include "caffe/caffe.hpp"
 #include "engine/gpu/cudnn_plan.hpp"
 #include "tests/support.hpp"
 

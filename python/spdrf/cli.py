@@ -25,6 +25,7 @@ from spdrf.inference.drawing import draw
 from spdrf.inference.model import Model
 from spdrf.net import hub, timing
 from spdrf.net.backend import ENGINES, PRECISIONS, Hardware
+from spdrf.net.precision import asked_by
 from spdrf.net.recipe import load_recipe, read_net
 from spdrf.run.options import FOR_FACES
 from spdrf.stats.splits import PROTOCOLS
@@ -348,6 +349,8 @@ def export(
         raise click.UsageError("give --onnx FILE or --caffe FOLDER")
     model = Model(run, method, fold)
     click.echo(f"Model: {model}")
+    if (asked := asked_by(model.net)) != "fp32":
+        click.echo(f"Exports compute in fp32, so they will differ a little from this run's {asked}")
     side = model.face_size
     onnx_input = f"`face` is N x {side} x {side} x 3 bytes, BGR"
     caffe_input = f"`face` is N x 3 x {side} x {side}, BGR from 0 to 255"

@@ -19,6 +19,7 @@ from spdrf.data.samples import Samples
 from spdrf.inference.model import Model
 from spdrf.net import backend, methods
 from spdrf.net.backend import Hardware
+from spdrf.net.precision import precision_of
 from spdrf.run import briefing, concluding
 from spdrf.run.outcomes import Outcome
 from spdrf.run.results import (
@@ -169,7 +170,7 @@ def _results(
         str(model.path), methods.to_block(model.method), list(card.label_range), left_out
     )
     with backend.running(model.hardware):
-        precision = backend.precision_of(model.net)
+        precision = precision_of(model.net)
     settings = {
         "data": faces.digest,
         "protocol": "evaluate",

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import numpy as np
 from workload import (
+    BLOCKS_READ,
+    BLOCKS_TRAINED,
     CACHED_FEATURES,
     FEATURES,
     FOLDS,
     LEAF_UPDATE_BATCHES,
     RESNET_BLOCKS,
+    VITS,
     Workload,
     serve,
 )
@@ -31,11 +34,16 @@ FACES = 512
 HEAD_FACES = 1000
 
 
-def with_backbone(net: Message, architecture: str, width: float) -> Message:
-    """All of it trains, and it ends in the blob `features`."""
-    settings = {"architecture": architecture, "train_from": ""}
+def with_backbone(net: Message, work: Workload) -> Message:
+    """It ends in the blob `features`."""
+    architecture, width = work.net, work.width
+    settings: dict[str, object] = {"architecture": architecture, "train_from": ""}
+    if architecture in VITS:
+        blocks = VITS[architecture][1]
+        settings["read_block"] = range(blocks - BLOCKS_READ, blocks)
+        settings["train_from"] = f"blocks.{blocks - BLOCKS_TRAINED}" if work.training else None
     blob = nets.add(net, "trunk", backbones.BACKBONE, "data", backbone_param=settings)
-    if not architecture.startswith("vgg"):
+    if architecture in RESNET_BLOCKS:
         whole = {"pool": "AVE", "global_pooling": True}
         blob = nets.add(net, "pooled", "Pooling", blob, pooling_param=whole)
     filled = {"num_output": FEATURES, "weight_filler": {"type": "gaussian", "std": 0.005}}
@@ -120,7 +128,7 @@ def build(work: Workload) -> Callable[[int], float]:
         data.face_param.scale.append(1 / 64)
         net.layer.append(data)
         net = nets.reading(net, random_faces(data.face_param.face_size))
-        net = with_backbone(net, work.net, work.width)
+        net = with_backbone(net, work)
     net.layer.extend(forest)
     hardware = Hardware(work.gpu, work.variant, work.precision)
     if work.net == "leaves":

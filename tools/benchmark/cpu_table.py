@@ -10,7 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from referee import Contender, race
-from workload import Workload
+from workload import VITS, Workload
+
+from spdrf.net.backend import cpu_has_bf16
 
 PEERS = {
     "PyTorch": ("torch_contender.py", "tuned"),
@@ -19,12 +21,23 @@ PEERS = {
     "ONNX Runtime": ("onnx_contender.py", "onnxruntime"),
     "OpenVINO": ("onnx_contender.py", "openvino"),
 }
+B16, B32, L14 = VITS
+IN_ALL_PRECISIONS = {
+    "ViT-B/16 forward, batch 16": Workload(B16, False, 16),
+    "ViT-B/16 forward, batch 1": Workload(B16, False, 1),
+    "ViT-B/16 forward, 160 px, batch 7": Workload(B16, False, 7, 160),
+    "ViT-B/16 forward, 320 px, batch 4": Workload(B16, False, 4, 320),
+    "ViT-B/32 forward, batch 24": Workload(B32, False, 24),
+    "ViT-L/14 forward, 168 px, batch 3": Workload(L14, False, 3, 168),
+}
 IN_BOTH_PRECISIONS = {
+    "ViT-B/16 training its last two blocks, batch 16": Workload(B16, batch=16),
     "CLIP ResNet-50 forward, batch 32": Workload("resnet50_clip", training=False),
     "CLIP ResNet-50 training, batch 16": Workload("resnet50_clip", batch=16),
     "ResNet-18 forward, batch 32": Workload("resnet18", training=False),
     "ResNet-18 training, batch 16": Workload("resnet18", batch=16),
     "ResNet-50 forward, 176 px, batch 11": Workload("resnet50", False, 11, 176),
+    "ResNet-101 forward, 144 px, batch 6": Workload("resnet101", False, 6, 144),
     "ResNet-50 training, 176 px, batch 11": Workload("resnet50", True, 11, 176),
     "ResNet-34 of 3/4 width forward, 136 px, batch 20": Workload("resnet34", False, 20, 136, 0.75),
     "ResNet-34 of 3/4 width training, 136 px, batch 20": Workload("resnet34", True, 20, 136, 0.75),
@@ -34,8 +47,8 @@ IN_BOTH_PRECISIONS = {
 ROWS = {
     **{
         f"{name}, {precision}": replace(work, precision=precision)
-        for name, work in IN_BOTH_PRECISIONS.items()
-        for precision in ("fp32", "bf16")
+        for name, work in (IN_ALL_PRECISIONS | IN_BOTH_PRECISIONS).items()
+        for precision in ("fp32", "bf16", "int8")[: 2 + (name in IN_ALL_PRECISIONS)]
     },
     "CLIP ResNet-50 forward, 160 px, batch 1, fp32": Workload("resnet50_clip", False, 1, 160),
     "VGG-16 forward, batch 1, fp32": Workload(training=False, batch=1),
@@ -50,6 +63,8 @@ ROWS = {
 def peers_of(work: Workload) -> list[str]:
     if work.net == "leaves":
         return ["PyTorch", "NumPy"]
+    if work.precision == "int8":  # torch.compile does not take PyTorch's quantised layers.
+        return ["PyTorch", "OpenVINO", "ONNX Runtime"]
     # ONNX Runtime has no bf16 convolutions on a CPU.
     scorers = ["OpenVINO", *["ONNX Runtime"] * (work.precision == "fp32")]
     return ["PyTorch", "torch.compile", *scorers * (not work.training)]
@@ -82,6 +97,9 @@ def main() -> None:
     print("|---|--:|---|--:|--:|--:|---|")
     for name, work in ROWS.items():
         if not re.search(options.only, name):
+            continue
+        if work.precision == "bf16" and not cpu_has_bf16():
+            print(f"| {name} | This processor has no bf16 |", flush=True)
             continue
         rivals = {each: peer(work, *PEERS[each]) for each in peers_of(work)}
         if options.stock and work.precision == "fp32" and work.net.startswith(("vgg", "resnet")):

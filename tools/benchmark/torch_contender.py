@@ -62,7 +62,10 @@ def network_step(work: Workload, device: str) -> Callable[[], object]:
     )
     if work.precision == "bf16" and not work.training:
         model.backbone.bfloat16()  # Or autocast would round the weights anew for every batch.
-    solver = torch.optim.SGD(model.parameters(), 1e-5, 0.9, weight_decay=5e-4, fused=tuned or None)
+    trained = [x for x in model.parameters() if x.requires_grad]
+    if work.precision == "int8":
+        model = torch.ao.quantization.quantize_dynamic(model, {nn.Linear}, inplace=True)
+    solver = torch.optim.SGD(trained, 1e-5, 0.9, weight_decay=5e-4, fused=tuned or None)
     if work.variant not in ("eager", "tuned"):
         torch._inductor.config.freezing = not work.training  # Folds and packs the weights once.
         model = torch.compile(model, mode=work.variant)

@@ -4,7 +4,18 @@ import math
 
 import torch
 from torch import Tensor, nn
-from workload import DEPTH, FEATURES, RESNET_BLOCKS, TREES, VGG_BLOCKS, VGG_WIDTHS, Workload
+from workload import (
+    BLOCKS_READ,
+    BLOCKS_TRAINED,
+    DEPTH,
+    FEATURES,
+    RESNET_BLOCKS,
+    TREES,
+    VGG_BLOCKS,
+    VGG_WIDTHS,
+    VITS,
+    Workload,
+)
 
 LEAVES = 2 ** (DEPTH - 1)
 
@@ -64,6 +75,43 @@ def resnet(name: str, widening: float) -> nn.Module:
     )
 
 
+class Block(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.widen = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width))
+        self.project, self.narrow = nn.Linear(width, width), nn.Linear(4 * width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        parts = self.qkv(tokens).unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind())
+        tokens = tokens + self.project(mixed.transpose(1, 2).flatten(2))
+        wide = self.widen(tokens)
+        return tokens + self.narrow(wide * torch.sigmoid(1.702 * wide))
+
+
+class Vit(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int, blocks: int, patch: int, side: int) -> None:
+        super().__init__()
+        self.embed, self.norm = nn.Conv2d(3, width, patch, patch, bias=False), nn.LayerNorm(width)
+        self.token = nn.Parameter(torch.randn(1, 1, width))
+        self.positions = nn.Parameter(torch.randn(1 + (side // patch) ** 2, width))
+        self.blocks = nn.ModuleList(Block(width) for _ in range(blocks))
+        self.requires_grad_(False).blocks[-BLOCKS_TRAINED:].requires_grad_()
+
+    def forward(self, images: Tensor) -> Tensor:
+        patches = self.embed(images).flatten(2).transpose(1, 2)
+        tokens = torch.cat([self.token.expand(len(images), -1, -1), patches], 1) + self.positions
+        tokens = self.norm(tokens)
+        read: list[Tensor] = []
+        for place, block in enumerate(self.blocks, -len(self.blocks)):
+            tokens = block(tokens)
+            if place >= -BLOCKS_READ:
+                plain = nn.functional.layer_norm(tokens, self.norm.normalized_shape)
+                read += plain[:, 0], plain[:, 1:].mean(1)
+        return torch.cat(read, 1)
+
+
 class Forest(nn.Module):  # type: ignore[misc]
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
@@ -90,7 +138,13 @@ class Forest(nn.Module):  # type: ignore[misc]
 
 def network(work: Workload) -> Forest:
     is_vgg = work.net in VGG_BLOCKS
-    model = Forest(vgg(VGG_BLOCKS[work.net], work.side) if is_vgg else resnet(work.net, work.width))
+    if work.net in VITS:
+        last = nn.Linear(2 * BLOCKS_READ * VITS[work.net][0], FEATURES)
+        model = Forest(nn.Sequential(Vit(*VITS[work.net], work.side), last))
+    else:
+        model = Forest(
+            vgg(VGG_BLOCKS[work.net], work.side) if is_vgg else resnet(work.net, work.width)
+        )
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if is_vgg else "linear")

@@ -18,6 +18,13 @@ RESNET_BLOCKS = {
     "resnet101": (3, 4, 23, 3),
     "resnet50_clip": (3, 4, 6, 3),
 }
+# Each one's width, blocks and patch. The last four blocks are read.
+VITS = {
+    "vit_base_patch16_clip_224": (768, 12, 16),
+    "vit_base_patch32_clip_224": (768, 12, 32),
+    "vit_large_patch14_clip_224": (1024, 24, 14),
+}
+BLOCKS_READ, BLOCKS_TRAINED = 4, 2
 TREES, DEPTH, FEATURES = 5, 6, 128
 FOLDS, CACHED_FEATURES, NARROW = 82, 2048, 32
 LEAF_UPDATE_BATCHES, LEAF_UPDATE_ITERATIONS = 50, 20
@@ -26,7 +33,7 @@ LEAF_UPDATE_BATCHES, LEAF_UPDATE_ITERATIONS = 50, 20
 @dataclass(frozen=True)
 class Workload:
     """`net` is a backbone under the forest, the "forest" alone, the update of its "leaves",
-    or the "heads" of `FOLDS` folds on cached features."""
+    or the "heads" of `FOLDS` folds on cached features. Of a ViT, only the last blocks train."""
 
     net: str = "vgg16"
     training: bool = True

@@ -3,6 +3,7 @@
 #include "engine/cpu/cpu_blender.hpp"
 #include "engine/cpu/cpu_multiplier.hpp"
 #include "engine/cpu/direct_convolver.hpp"
+#include "engine/cpu/token_code.hpp"
 #include "engine/cpu/winograd_convolver.hpp"
 #include "support/instruction_set.hpp"
 
@@ -10,6 +11,7 @@ namespace caffe {
 
 extern const VectorCode kBaselineCode, kAvx2Code, kAvx512Code, kBf16Code;
 extern const RowCode kBaselineRows, kAvx2Rows, kAvx512Rows, kBf16Rows;
+extern const TokenCode kBaselineTokens, kAvx2Tokens, kAvx512Tokens;
 
 const VectorCode& Vectors() {
   static const VectorCode& best = FOR_THIS_CPU(Code);
@@ -18,6 +20,11 @@ const VectorCode& Vectors() {
 
 const RowCode& FloatRows() {
   static const RowCode& best = FOR_THIS_CPU(Rows);
+  return best;
+}
+
+const TokenCode& TokenLoops() {
+  static const TokenCode& best = FOR_THIS_CPU(Tokens);
   return best;
 }
 
@@ -31,12 +38,14 @@ class CpuKernels : public Kernels {
   size_t value_bytes() const override { return type_.bytes(); }
 
   void ToChannelsLast(const ImageShape& shape, const float* plain, void* out) const override {
+    if (shape.height * shape.width == 1) return type_.rows.narrow(shape.count(), plain, out);
     ForEachRun(shape, [&](size_t in_plain, size_t in_rows, int pixels, int area, float* rows) {
       Vectors().transpose(shape.channels, pixels, plain + in_plain, area, rows, shape.channels);
       type_.rows.narrow(size_t(pixels) * shape.channels, rows, type_.At(out, in_rows));
     });
   }
   void ToPlain(const ImageShape& shape, const void* values, float* plain) const override {
+    if (shape.height * shape.width == 1) return type_.rows.widen(shape.count(), values, plain);
     ForEachRun(shape, [&](size_t in_plain, size_t in_rows, int pixels, int area, float* rows) {
       type_.rows.widen(size_t(pixels) * shape.channels, type_.At(values, in_rows), rows);
       Vectors().transpose(pixels, shape.channels, rows, shape.channels, plain + in_plain, area);

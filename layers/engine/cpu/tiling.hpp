@@ -48,7 +48,7 @@ inline TiledImage TiledOutput(const BlockShape& shape, const void* values, Buffe
 }
 
 // Memory for one use within one call, shared by all layers of the calling thread.
-enum Scratch { kTiles, kProducts, kFilters, kFilterSums, kBiasSums, kScratchUses };
+enum Scratch { kTiles, kProducts, kFilters, kFilterSums, kBiasSums, kLibrary, kScratchUses };
 inline float* ScratchFor(Scratch use, size_t count) {
   static thread_local std::vector<Buffer> buffers(kScratchUses, Buffer(Caffe::CPU));
   return buffers[use].Reserve<float>(count);

@@ -75,7 +75,7 @@ class GpuKernels : public Kernels {
 }  // namespace
 
 std::shared_ptr<Kernels> MakeGpuKernels(NetParameter::Precision precision) {
-  if (precision == NetParameter::FP32) return std::make_shared<GpuKernels<float>>();
+  if (precision != NetParameter::BF16) return std::make_shared<GpuKernels<float>>();
   return std::make_shared<GpuKernels<Bf16>>();
 }
 

@@ -25,7 +25,7 @@ Layer<float>* Chain::Take(Kind kind) {
   const std::vector<Blob<float>*>& bottom = net_->bottom_vecs()[next];
   // Caffe has put a Split after any blob with two readers, so this layer is the only one.
   const int own = empty() ? 0 : std::find(bottom.begin(), bottom.end(), output()) - bottom.begin();
-  if (own == bottom.size() || bottom[own]->num_axes() != 4) return nullptr;
+  if (own == bottom.size() || bottom[own]->num_axes() != axes_) return nullptr;
   const bool in_place = net_->top_vecs()[next][0] == bottom[own];
   if (!empty() && !lean_ && (!in_place || Trains(next))) return nullptr;
   if (bottom.size() == 2) {
@@ -80,5 +80,17 @@ bool IsHalvingPool(const LayerParameter& layer) {
 }
 
 bool IsSplit(const LayerParameter& layer) { return layer.type() == "Split"; }
+
+bool IsLayerNorm(const LayerParameter& layer) { return Is(layer, "LayerNorm"); }
+
+bool IsTokenProduct(const LayerParameter& layer) {
+  const InnerProductParameter& product = layer.inner_product_param();
+  return Is(layer, "InnerProduct") && product.axis() == 2 && !product.transpose() &&
+         layer.bottom(0) != layer.top(0);
+}
+
+bool IsAttention(const LayerParameter& layer) { return Is(layer, "Attention"); }
+
+bool IsGelu(const LayerParameter& layer) { return Is(layer, "GELU"); }
 
 }  // namespace caffe

@@ -10,9 +10,9 @@ class Chain {
   // Whether a layer, with the settings that it has, is one of a kind that the engine covers.
   using Kind = bool (*)(const LayerParameter&);
 
-  // It starts empty, before layer `first`.
-  Chain(const Net<float>* net, int first, bool lean)
-      : net_(net), first_(first), last_(first - 1), lean_(lean) {}
+  // It starts empty, before layer `first`. Its blobs have so many axes.
+  Chain(const Net<float>* net, int first, int axes, bool lean)
+      : net_(net), first_(first), last_(first - 1), axes_(axes), lean_(lean) {}
 
   // Takes and returns the next layer, if it is of that kind and may join. Unless the net is lean,
   // it may only where nobody could tell: in place, and with no backward pass.
@@ -39,7 +39,7 @@ class Chain {
   }
 
   const Net<float>* net_;
-  int first_, last_;
+  int first_, last_, axes_;
   bool lean_;
   Blob<float>* residual_ = nullptr;
   bool residual_needs_diff_ = false;
@@ -54,5 +54,9 @@ bool IsRelu(const LayerParameter& layer);
 bool IsPooling(const LayerParameter& layer);
 bool IsHalvingPool(const LayerParameter& layer);
 bool IsSplit(const LayerParameter& layer);
+bool IsLayerNorm(const LayerParameter& layer);
+bool IsTokenProduct(const LayerParameter& layer);
+bool IsAttention(const LayerParameter& layer);
+bool IsGelu(const LayerParameter& layer);
 
 }  // namespace caffe

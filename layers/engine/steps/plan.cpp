@@ -9,7 +9,11 @@
 #include "caffe/layers/scale_layer.hpp"
 #include "caffe/layers/split_layer.hpp"
 #include "engine/cpu/threaded_relu_layer.hpp"
+#include "engine/cpu/token_product_layer.hpp"
 #include "engine/stand_in.hpp"
+#include "transformer/attention_layer.hpp"
+#include "transformer/gelu_layer.hpp"
+#include "transformer/layer_norm_layer.hpp"
 
 namespace caffe {
 namespace {
@@ -18,8 +22,9 @@ template <typename Stock>
 class Member : public StandIn<Stock> {
  public:
   using Blobs = typename StandIn<Stock>::Blobs;
-  Member(const LayerParameter& param, Plan* plan, int index)
-      : StandIn<Stock>(param), plan_(plan), index_(index) {}
+  template <typename... Settings>
+  Member(Plan* plan, int index, const Settings&... settings)
+      : StandIn<Stock>(settings...), plan_(plan), index_(index) {}
 
  private:
   bool TryForward(const Blobs&, const Blobs&) override { return plan_->Forward(index_); }
@@ -31,9 +36,17 @@ class Member : public StandIn<Stock> {
 
 }  // namespace
 
+Plan::Plan(std::shared_ptr<Kernels> kernels, NetParameter::Precision precision, bool lean,
+           const Pass* pass)
+    : activations_(std::move(kernels), Activations::kImages, lean),
+      tokens_(MakeCpuKernels(NetParameter::FP32), Activations::kTokens, lean),
+      precision_(precision == NetParameter::BF16 && !CpuHasBf16() ? NetParameter::FP32 : precision),
+      pass_(*pass) {}
+
 shared_ptr<Layer<float>> Plan::CreateLayer(const LayerParameter& param, int index) {
-  const auto member = [&](auto* stock) -> shared_ptr<Layer<float>> {
-    return boost::make_shared<Member<std::remove_pointer_t<decltype(stock)>>>(param, this, index);
+  const auto member = [&](auto* stock, auto... more) -> shared_ptr<Layer<float>> {
+    return boost::make_shared<Member<std::remove_pointer_t<decltype(stock)>>>(this, index, param,
+                                                                              more...);
   };
   if (IsSquareConvolution(param)) return member(static_cast<ConvolutionLayer<float>*>(nullptr));
   if (IsBatchNorm(param)) return member(static_cast<BatchNormLayer<float>*>(nullptr));
@@ -42,23 +55,38 @@ shared_ptr<Layer<float>> Plan::CreateLayer(const LayerParameter& param, int inde
   if (IsRelu(param)) return member(static_cast<ThreadedReluLayer*>(nullptr));
   if (IsPooling(param)) return member(static_cast<PoolingLayer<float>*>(nullptr));
   if (IsSplit(param)) return member(static_cast<SplitLayer<float>*>(nullptr));
-  return nullptr;
+  if (!on_cpu()) return nullptr;
+  if (IsLayerNorm(param)) return member(static_cast<LayerNormLayer<float>*>(nullptr));
+  if (IsAttention(param)) return member(static_cast<AttentionLayer<float>*>(nullptr));
+  if (IsGelu(param)) return member(static_cast<GELULayer<float>*>(nullptr));
+  if (!IsTokenProduct(param)) return nullptr;
+  return member(static_cast<TokenProductLayer*>(nullptr),
+                precision_ == NetParameter::INT8 ? NetParameter::FP32 : precision_);
+}
+
+std::unique_ptr<Step> Plan::Match(int first) const {
+  const Chain images(net_, first, activations_.axes(), activations_.lean());
+  for (const auto match : {MatchConvolution, MatchBlend, MatchPooling, MatchSplit}) {
+    if (auto step = match(images, &activations_)) return step;
+  }
+  if (!on_cpu()) return nullptr;
+  const Chain tokens(net_, first, tokens_.axes(), tokens_.lean());
+  if (auto step = MatchBranch(tokens, &tokens_, precision_)) return step;
+  return MatchSplit(tokens, &tokens_);
 }
 
 void Plan::FindSteps(const Net<float>& net) {
   net_ = &net;
   while (entries_.size() < net.layers().size()) {
-    const Chain start(&net, entries_.size(), activations_.lean());
-    std::unique_ptr<Step> step;
-    for (const auto match : {MatchConvolution, MatchBlend, MatchPooling, MatchSplit}) {
-      if (!step) step = match(start, &activations_);
-    }
+    const int first = entries_.size();
+    std::unique_ptr<Step> step = Match(first);
     for (const auto* blobs : {&net.bottom_vecs(), &net.top_vecs()}) {
-      for (int i = 0; !step && i < (*blobs)[start.first()].size(); ++i) {
-        activations_.NeverGiveAway((*blobs)[start.first()][i]);
+      for (int i = 0; !step && i < (*blobs)[first].size(); ++i) {
+        activations_.NeverGiveAway((*blobs)[first][i]);
+        tokens_.NeverGiveAway((*blobs)[first][i]);
       }
     }
-    const int last = step ? step->chain().last() : start.first();
+    const int last = step ? step->chain().last() : first;
     entries_.resize(last + 1, step ? std::make_shared<Entry>(Entry{std::move(step)}) : nullptr);
   }
 }

@@ -11,8 +11,8 @@ namespace caffe {
 
 class Plan {
  public:
-  Plan(std::shared_ptr<Kernels> kernels, bool lean, const Pass* pass)
-      : activations_(std::move(kernels), lean), pass_(*pass) {}
+  Plan(std::shared_ptr<Kernels> kernels, NetParameter::Precision precision, bool lean,
+       const Pass* pass);
 
   // A layer that asks this plan before it runs Caffe's code, or null if no step has its type.
   shared_ptr<Layer<float>> CreateLayer(const LayerParameter& param, int index);
@@ -34,7 +34,12 @@ class Plan {
     return pass_.Covers(chain.first()) && pass_.Covers(chain.last());
   }
 
+  std::unique_ptr<Step> Match(int first) const;
+  bool on_cpu() const { return activations_.kernels().mode() == Caffe::CPU; }
+
   Activations activations_;
+  Activations tokens_;  // Always floats, since the residual sums would add up any rounding.
+  const NetParameter::Precision precision_;
   const Pass& pass_;
   const Net<float>* net_ = nullptr;
   std::vector<std::shared_ptr<Entry>> entries_;  // By layer; null where it is in no step.

@@ -37,7 +37,7 @@ class Step {
     return activations_.lean() ? std::move(*kept) : *kept;
   }
   bool CanBlendInput() const {
-    const ImageShape shape = Activations::ShapeOf(*chain_.input());
+    const ImageShape shape = activations_.RowsOf(*chain_.input());
     return shape.count() && kernels_.blender(shape.channels);
   }
   // Light work is not worth a change of layout.
@@ -53,5 +53,7 @@ std::unique_ptr<Step> MatchConvolution(Chain chain, const Activations* activatio
 std::unique_ptr<Step> MatchBlend(Chain chain, const Activations* activations);
 std::unique_ptr<Step> MatchPooling(Chain chain, const Activations* activations);
 std::unique_ptr<Step> MatchSplit(Chain chain, const Activations* activations);
+std::unique_ptr<Step> MatchBranch(Chain chain, const Activations* tokens,
+                                  NetParameter::Precision precision);
 
 }  // namespace caffe

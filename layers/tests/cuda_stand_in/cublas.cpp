@@ -55,43 +55,53 @@ cublasStatus_t cublasSetStream(cublasHandle_t, cudaStream_t stream) {
   return Do(__func__, [&] { STAND_IN_REQUIRE(stream == nullptr); });
 }
 
-#define DEFINE_BLAS(T, CUBLAS, CBLAS)                                                             \
-  cublasStatus_t CUBLAS##asum_v2(cublasHandle_t, int n, const T* x, int dx, T* sum) {             \
-    return Do(__func__, [&] { *sum = CBLAS##asum(n, Vector(x, n, dx), 1); });                     \
-  }                                                                                               \
-  cublasStatus_t CUBLAS##axpy_v2(cublasHandle_t, int n, const T* alpha, const T* x, int dx, T* y, \
-                                 int dy) {                                                        \
-    return Do(__func__,                                                                           \
-              [&] { CBLAS##axpy(n, *alpha, Vector(x, n, dx), 1, Vector(y, n, dy), 1); });         \
-  }                                                                                               \
-  cublasStatus_t CUBLAS##copy_v2(cublasHandle_t, int n, const T* x, int dx, T* y, int dy) {       \
-    return Do(__func__, [&] { CBLAS##copy(n, Vector(x, n, dx), 1, Vector(y, n, dy), 1); });       \
-  }                                                                                               \
-  cublasStatus_t CUBLAS##dot_v2(cublasHandle_t, int n, const T* x, int dx, const T* y, int dy,    \
-                                T* sum) {                                                         \
-    return Do(__func__, [&] { *sum = CBLAS##dot(n, Vector(x, n, dx), 1, Vector(y, n, dy), 1); }); \
-  }                                                                                               \
-  cublasStatus_t CUBLAS##scal_v2(cublasHandle_t, int n, const T* alpha, T* x, int dx) {           \
-    return Do(__func__, [&] { CBLAS##scal(n, *alpha, Vector(x, n, dx), 1); });                    \
-  }                                                                                               \
-  cublasStatus_t CUBLAS##gemv_v2(cublasHandle_t, Operation op, int m, int n, const T* alpha,      \
-                                 const T* a, int lda, const T* x, int dx, const T* beta, T* y,    \
-                                 int dy) {                                                        \
-    const bool plain = op == CUBLAS_OP_N;                                                         \
-    return Do(__func__, [&] {                                                                     \
-      CBLAS##gemv(CblasColMajor, Transposition(op), m, n, *alpha,                                 \
-                  Matrix(a, CUBLAS_OP_N, m, n, lda), lda, Vector(x, plain ? n : m, dx), 1, *beta, \
-                  Vector(y, plain ? m : n, dy), 1);                                               \
-    });                                                                                           \
-  }                                                                                               \
-  cublasStatus_t CUBLAS##gemm_v2(cublasHandle_t, Operation a_op, Operation b_op, int m, int n,    \
-                                 int k, const T* alpha, const T* a, int lda, const T* b, int ldb, \
-                                 const T* beta, T* c, int ldc) {                                  \
-    return Do(__func__, [&] {                                                                     \
-      CBLAS##gemm(CblasColMajor, Transposition(a_op), Transposition(b_op), m, n, k, *alpha,       \
-                  Matrix(a, a_op, m, k, lda), lda, Matrix(b, b_op, k, n, ldb), ldb, *beta,        \
-                  Matrix(c, CUBLAS_OP_N, m, n, ldc), ldc);                                        \
-    });                                                                                           \
+#define DEFINE_BLAS(T, CUBLAS, CBLAS)                                                              \
+  cublasStatus_t CUBLAS##asum_v2(cublasHandle_t, int n, const T* x, int dx, T* sum) {              \
+    return Do(__func__, [&] { *sum = CBLAS##asum(n, Vector(x, n, dx), 1); });                      \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##axpy_v2(cublasHandle_t, int n, const T* alpha, const T* x, int dx, T* y,  \
+                                 int dy) {                                                         \
+    return Do(__func__,                                                                            \
+              [&] { CBLAS##axpy(n, *alpha, Vector(x, n, dx), 1, Vector(y, n, dy), 1); });          \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##copy_v2(cublasHandle_t, int n, const T* x, int dx, T* y, int dy) {        \
+    return Do(__func__, [&] { CBLAS##copy(n, Vector(x, n, dx), 1, Vector(y, n, dy), 1); });        \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##dot_v2(cublasHandle_t, int n, const T* x, int dx, const T* y, int dy,     \
+                                T* sum) {                                                          \
+    return Do(__func__, [&] { *sum = CBLAS##dot(n, Vector(x, n, dx), 1, Vector(y, n, dy), 1); });  \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##scal_v2(cublasHandle_t, int n, const T* alpha, T* x, int dx) {            \
+    return Do(__func__, [&] { CBLAS##scal(n, *alpha, Vector(x, n, dx), 1); });                     \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##gemv_v2(cublasHandle_t, Operation op, int m, int n, const T* alpha,       \
+                                 const T* a, int lda, const T* x, int dx, const T* beta, T* y,     \
+                                 int dy) {                                                         \
+    const bool plain = op == CUBLAS_OP_N;                                                          \
+    return Do(__func__, [&] {                                                                      \
+      CBLAS##gemv(CblasColMajor, Transposition(op), m, n, *alpha,                                  \
+                  Matrix(a, CUBLAS_OP_N, m, n, lda), lda, Vector(x, plain ? n : m, dx), 1, *beta,  \
+                  Vector(y, plain ? m : n, dy), 1);                                                \
+    });                                                                                            \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##gemm_v2(cublasHandle_t, Operation a_op, Operation b_op, int m, int n,     \
+                                 int k, const T* alpha, const T* a, int lda, const T* b, int ldb,  \
+                                 const T* beta, T* c, int ldc) {                                   \
+    return Do(__func__, [&] {                                                                      \
+      CBLAS##gemm(CblasColMajor, Transposition(a_op), Transposition(b_op), m, n, k, *alpha,        \
+                  Matrix(a, a_op, m, k, lda), lda, Matrix(b, b_op, k, n, ldb), ldb, *beta,         \
+                  Matrix(c, CUBLAS_OP_N, m, n, ldc), ldc);                                         \
+    });                                                                                            \
+  }                                                                                                \
+  cublasStatus_t CUBLAS##gemmStridedBatched(                                                       \
+      cublasHandle_t handle, Operation a_op, Operation b_op, int m, int n, int k, const T* alpha,  \
+      const T* a, int lda, long long a_step, const T* b, int ldb, long long b_step, const T* beta, \
+      T* c, int ldc, long long c_step, int count) {                                                \
+    for (int i = 0; i < count; ++i) {                                                              \
+      CUBLAS##gemm_v2(handle, a_op, b_op, m, n, k, alpha, a + i * a_step, lda, b + i * b_step,     \
+                      ldb, beta, c + i * c_step, ldc);                                             \
+    }                                                                                              \
+    return CUBLAS_STATUS_SUCCESS;                                                                  \
   }
 DEFINE_BLAS(float, cublasS, cblas_s)
 DEFINE_BLAS(double, cublasD, cblas_d)

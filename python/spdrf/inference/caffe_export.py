@@ -29,6 +29,7 @@ def write_folder(deployed: Deployed, stored: StoredModel, folder: Path) -> None:
     outputs.write_text(DEPLOY, str(deployed.net))
     for name, net in ((NET, stored.net), (SCORING_NET, stored.scoring_net)):
         net = deepcopy(net)
+        net.ClearField("precision")
         for layer in nets.layers_of(net, *nets.DATA):
             layer.sample_param.source = "features.h5" if card.space else "faces.h5"
             layer.sample_param.ClearField("weights")

@@ -33,7 +33,7 @@ CAFFE_VERSION: str = caffe.__version__
 NOTE_LAYER = "spdrf/card"
 ENGINES = ("fast", "caffe")
 IMAGES_THAT_REPAY_TUNING = 200_000  # A minute or two of VGG-16 on an H100.
-PRECISIONS = ("fp32", "bf16")
+PRECISIONS = ("fp32", "bf16", "int8")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Hardware:
     Attributes:
         gpu: The GPU's number, or None for the CPU.
         engine: "fast", or "caffe" for Caffe's own code. None takes the net's own.
-        precision: "fp32" or "bf16". None takes the net's own.
+        precision: "fp32", "bf16", or "int8" for a transformer's frozen blocks. None takes the
+            net's own.
     """
 
     gpu: int | None = None
@@ -142,12 +143,6 @@ def gpu_count() -> int:
 
 def cpu_has_bf16() -> bool:
     return bool(_caffe.cpu_has_bf16())
-
-
-def precision_of(net: Message) -> str:
-    """What the net computes in, on the active device."""
-    can_halve = on_gpu() or cpu_has_bf16()
-    return "bf16" if net.precision == proto.NetParameter.BF16 and can_halve else "fp32"
 
 
 def thread_count() -> int:

@@ -20,6 +20,7 @@ from spdrf.data.faces import Faces
 from spdrf.net import backend, nets, prototxt, scoring
 from spdrf.net.backend import Message, Net, proto
 from spdrf.net.network import Network
+from spdrf.net.precision import precision_of
 from spdrf.net.views import View
 
 # Raise this with any change to how rows are computed.
@@ -46,7 +47,7 @@ class FeatureStore:
             definition,
             parameters.hexdigest(),
             backend.on_gpu(),
-            backend.precision_of(net),
+            precision_of(net),
         )
         self._store = Store("features", key, np.float32, [trunk.row_length])
 

@@ -11,7 +11,7 @@ from spdrf.data.features import FeatureSpace
 from spdrf.data.framing import Framing
 from spdrf.data.identities import Seen
 from spdrf.net import nets
-from spdrf.net.backend import Message, Net, Parameters
+from spdrf.net.backend import Message, Net, Parameters, proto
 from spdrf.net.views import Preprocessing
 from spdrf.stats.scores import Target
 
@@ -27,6 +27,7 @@ class Pretrained:
     target: Target = Target()  # noqa: RUF009  It is frozen.
     origin: str = ""  # Their method and fold.
     space: FeatureSpace | None = None  # If they read features.
+    gelu: str | None = None  # The form that they were trained with, where their source says.
     revision: str | None = None  # The commit, for those from a hub.
     address: str = ""  # At which any process finds these same ones.
 
@@ -76,6 +77,11 @@ def check_fit(pretrained: Pretrained | None, net: Message, model: Net) -> list[s
             problems.append(f"layer '{name}' is not loaded{hint}, but is frozen")
         elif twins and any(later.name in stored for later in layers[place:]):
             problems.append(f"layer '{name}' is not loaded{hint}, but layers after it are")
+    forms = {proto.GELUParameter.Form.Name(x.gelu_param.form) for x in nets.layers_of(net, "GELU")}
+    if pretrained and pretrained.gelu and forms and pretrained.gelu not in forms:
+        problems.append(
+            f"they were trained with another GELU; give the Backbone gelu: {pretrained.gelu}"
+        )
     heading = f"{pretrained.name} does not fit the net" if pretrained else "the net needs --weights"
     refuse_if_any(problems, heading)
     return loaded

@@ -11,7 +11,7 @@ from spdrf.data.features import Features
 from spdrf.data.inventory import HOW_CUT, NOTES_SHOWN, count_copies, narrow_ages
 from spdrf.data.samples import NO_FACE, REMARK, SEVERAL_FACES, SKIPPED, SMALL_FACE, Samples
 from spdrf.net import nets
-from spdrf.net.backend import precision_of, proto
+from spdrf.net.precision import obstacle
 from spdrf.net.scoring_net import python_layers
 from spdrf.run.plan import Plan
 
@@ -127,8 +127,8 @@ def describe_net(plan: Plan) -> str:
             lines.append(
                 "These faces were cut otherwise than theirs; photographs would be cut alike"
             )
-    if network.net.precision == proto.NetParameter.BF16 and precision_of(network.net) != "bf16":
-        lines.append("This processor has no bf16, so the run computes in fp32 and records that")
+    if reason := obstacle(network.net):
+        lines.append(f"{reason}, so the run computes in fp32 and records that")
     if network.trunk and network.cached_views:
         lines.append(
             f"Frozen up to {' and '.join(network.trunk.outputs)}: {network.cached_views} views of "

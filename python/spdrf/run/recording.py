@@ -10,6 +10,7 @@ import numpy as np
 from spdrf.base.files import Json, replacing
 from spdrf.data.identities import Seen
 from spdrf.net import backend
+from spdrf.net.precision import precision_of
 from spdrf.net.scoring import Scorer
 from spdrf.net.trainer import Trainer
 from spdrf.net.views import Preprocessing
@@ -70,7 +71,7 @@ class Recorder:
             "capped": int(selection.capped.sum()),
             **summarise(fold.labels[fold.test], scores.age[fold.test], self.plan.counts_years),
             "device": self.plan.options.hardware.device,
-            "precision": backend.precision_of(self.trainer.network.net),
+            "precision": precision_of(self.trainer.network.net),
         }
         if self.plan.features_device:
             row["features_device"] = self.plan.features_device

@@ -1,11 +1,12 @@
-"""What --weights can name: a hub's model, a .caffemodel, a run or an exported folder."""
+"""What --weights can name: a hub's model, a file of weights, a run or an exported folder."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
+from spdrf.base.files import read_json
 from spdrf.data.identities import Seen
-from spdrf.net import backend, hub, nets
+from spdrf.net import backend, hub, nets, tensor_files
 from spdrf.net.model_card import ModelCard, TrunkCard, read_card
 from spdrf.net.pretrained import Pretrained
 from spdrf.run.run_folder import CONSTANT_LAYERS, RunFolder
@@ -19,6 +20,12 @@ def read_starting_weights(source: str, recipes_own: str | None = None) -> Pretra
         found = hub.download(source)
         return replace(found, address=f"{source.partition('@')[0]}@{found.revision}")
     path = Path(source)
+    if path.suffix.lower() == tensor_files.SUFFIX:
+        beside = path.with_name("config.json")  # As timm saves a model.
+        config = read_json(beside) if path.name in hub.file_names() and beside.is_file() else {}
+        return replace(
+            tensor_files.read_tensors(path, source, config), address=str(path.absolute())
+        )
     if stored := open_model(path) if path.is_dir() else model_at(path):
         parameters, card = stored.read_whole()
         return _with_card(Pretrained(source, parameters, address=stored.address), card)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spdrf.inference.onnx import forest
+from spdrf.inference.onnx import forest, transformer
 from spdrf.inference.onnx.call import Call
 from spdrf.net import nets
 from spdrf.net.backend import Message, proto
@@ -56,10 +56,10 @@ def _inner_product(call: Call) -> str:
     settings = call.layer.inner_product_param
     if settings.axis != 1:
         is_last = settings.axis % len(call.bottom) == len(call.bottom) - 1
-        call.require(is_last and len(call.values) == 1, "its axis is not 1")
-        return call.graph(
-            "MatMul", call.x, call.values[0] if settings.transpose else call.values[0].T
-        )
+        call.require(is_last, "its axis is neither 1 nor the last")
+        weights, *bias = call.values
+        product = call.graph("MatMul", call.x, weights if settings.transpose else weights.T)
+        return call.graph("Add", product, *bias) if bias else product
     flat = call.graph("Flatten", call.x)
     return call.graph("Gemm", flat, *call.values, transB=int(not settings.transpose))
 
@@ -177,6 +177,7 @@ def _reshape(call: Call) -> str:
 
 CONVERTERS: dict[str, Callable[[Call], str]] = {
     "AbsVal": lambda call: call.graph("Abs", call.x),
+    "Attention": transformer.attention,
     "BatchNorm": _batch_norm,
     "Bias": _affine,
     "BNLL": lambda call: call.graph("Softplus", call.x),
@@ -187,7 +188,9 @@ CONVERTERS: dict[str, Callable[[Call], str]] = {
     "Eltwise": _eltwise,
     "Exp": _exp,
     "Flatten": _reshape,
+    "GELU": transformer.gelu,
     "InnerProduct": _inner_product,
+    "LayerNorm": transformer.layer_norm,
     "LRN": _lrn,
     "Log": _log,
     "MVN": _mvn,
@@ -203,4 +206,6 @@ CONVERTERS: dict[str, Callable[[Call], str]] = {
     "Softmax": lambda call: call.graph("Softmax", call.x, axis=call.layer.softmax_param.axis),
     "Split": lambda call: call.x,
     "TanH": lambda call: call.graph("Tanh", call.x),
+    "Tokens": transformer.tokens,
+    "TokenSummary": transformer.token_summary,
 }

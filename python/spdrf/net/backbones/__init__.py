@@ -11,28 +11,38 @@ from spdrf.net.backend import Message
 BACKBONE = "Backbone"
 
 
+def families() -> list[Family]:
+    return list(gather(__name__, "FAMILY").values())
+
+
 def family_of(architecture: str) -> Family:
-    families: list[Family] = list(gather(__name__, "FAMILY").values())
-    for family in families:
+    for family in families():
         if re.fullmatch(family.pattern, architecture):
             return family
-    known = ", ".join(name for family in families for name in family.architectures)
+    known = ", ".join(name for family in families() for name in family.architectures)
     raise SpdrfError(f"architecture '{architecture}' is not of a family that we know: {known}")
 
 
 def expanded(net: Message) -> Message:
     """The net, with stock layers in place of each Backbone layer."""
-    layers = [
-        x for each in net.layer for x in (_written_out(each) if each.type == BACKBONE else [each])
-    ]
+    layers = []
+    for each in net.layer:
+        layers += _written_out(each, net) if each.type == BACKBONE else [each]
     return nets.with_layers(net, layers)
 
 
-def _written_out(backbone: Message) -> list[Message]:
+def _written_out(backbone: Message, net: Message) -> list[Message]:
     settings = backbone.backbone_param
     if len(backbone.bottom) != 1 or len(backbone.top) != 1:
         raise SpdrfError(f"layer '{backbone.name}' takes one bottom and one top")
-    family, builder = family_of(settings.architecture), Builder()
+    faces = [
+        x.face_param for x in nets.layers_of(net, nets.FACE_DATA) if backbone.bottom[0] in x.top
+    ]
+    sides = {side for x in faces if (side := x.crop_size or x.face_size)}
+    family, builder = family_of(settings.architecture), Builder(settings, sides)
+    of_others = {name for each in families() for name in each.fields}.difference(family.fields)
+    if unread := of_others.intersection(field.name for field, _ in settings.ListFields()):
+        raise SpdrfError(f"{settings.architecture} has no use for {' or '.join(sorted(unread))}")
     if settings.architecture not in family.architectures:
         raise SpdrfError(f"a Backbone can be {', '.join(family.architectures)} of that family")
     last = family.build(builder, backbone.bottom[0], settings.architecture)

@@ -36,6 +36,9 @@ class ClipResNet(Family):
                 blob = net.rectify(net.add(name, "Eltwise", blob, branch))
         return blob
 
+    def recognises(self, tensors: Tensors) -> bool:
+        return "stages.0.0.conv1_1x1.bn.weight" in tensors and "stem.conv3.bn.weight" in tensors
+
     def convert(self, tensors: Tensors) -> Parameters:
         modules = {key.removesuffix(".bn.weight") for key in tensors if key.endswith(".bn.weight")}
         layers: Parameters = {}

@@ -1,7 +1,7 @@
 """What the driver asks of a backbone family, and the layers that families are built from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,15 @@ from spdrf.base.files import Json
 from spdrf.net.backend import Message, Parameters, proto
 from spdrf.net.views import Preprocessing
 
-Tensors = dict[str, np.ndarray]  # Under timm's names.
+Tensors = Mapping[str, np.ndarray]  # Under the names that their file gives them.
 
 
 class Builder:
     """Each method adds a layer, and returns its top."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Message, sides: Collection[int]) -> None:
+        self.settings = settings  # The layer's backbone_param.
+        self.sides = sides  # Of the images, where the net says.
         self.layers: list[tuple[Message, int]] = []  # With the number of each one's blobs.
 
     def add(
@@ -47,6 +49,8 @@ class Builder:
 class Family(ABC):
     pattern: str  # Matches timm's name for each architecture whose weights it converts.
     architectures: Collection[str]  # Those that it can also build.
+    fields: Collection[str] = ()  # Of backbone_param, those that not every family reads.
+    files: tuple[str, ...] = ("model.safetensors",)  # A hub's repository has one of these.
 
     @abstractmethod
     def build(self, net: Builder, image: str, architecture: str) -> str:
@@ -54,13 +58,28 @@ class Family(ABC):
 
     @abstractmethod
     def convert(self, tensors: Tensors) -> Parameters:
-        """timm's tensors under the names of those layers, starting with the one that sees RGB."""
+        """The tensors under the names of those layers, starting with the one that sees RGB."""
 
-    def preprocessing(self, config: Json) -> Preprocessing:
-        """From timm's config.json.
+    def recognises(self, tensors: Tensors) -> bool:
+        """Whether a file that comes with no config.json is of this family."""
+        return False
 
-        It stays in the data layer: folded into the first convolution, it would change that
-        layer's effective learning rate and the meaning of its zero padding.
-        """
-        mean, std = (config["pretrained_cfg"][name][::-1] for name in ("mean", "std"))
-        return Preprocessing(tuple(255 * x for x in mean), tuple(1 / (255 * x) for x in std))
+    def preprocessing(self, config: Json, tensors: Tensors) -> Preprocessing | None:
+        """From timm's config.json, which is empty if there is none."""
+        own = config.get("pretrained_cfg")
+        return preprocessing_of(own["mean"], own["std"]) if own else None
+
+    def gelu(self, config: Json) -> str | None:
+        """The form of GELU that the weights were trained with, where that is certain."""
+        return None
+
+
+def preprocessing_of(mean: Sequence[float], std: Sequence[float]) -> Preprocessing:
+    """From PyTorch's, which is for red, green and blue between 0 and 1.
+
+    It stays in the data layer: folded into the first convolution, it would change that layer's
+    effective learning rate and the meaning of its zero padding.
+    """
+    return Preprocessing(
+        tuple(255 * x for x in mean[::-1]), tuple(1 / (255 * x) for x in std[::-1])
+    )

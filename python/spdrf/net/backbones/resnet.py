@@ -48,6 +48,9 @@ class ResNet(Family):
                 blob = net.rectify(net.add(name, "Eltwise", blob, branch))
         return blob
 
+    def recognises(self, tensors: Tensors) -> bool:
+        return "layer1.0.bn1.running_mean" in tensors
+
     def convert(self, tensors: Tensors) -> Parameters:
         layers: Parameters = {}
         for name in ("conv1", *sorted({key.rpartition(".")[0] for key in tensors} - {"fc"})):

@@ -31,6 +31,9 @@ class Vgg(Family):
             net.add(f"drop{number}", "Dropout", blob, top=blob)
         return blob
 
+    def recognises(self, tensors: Tensors) -> bool:
+        return "pre_logits.fc1.weight" in tensors and "features.1.running_mean" not in tensors
+
     def convert(self, tensors: Tensors) -> Parameters:
         places = sorted(
             int(m[1]) for key in tensors if (m := re.fullmatch(r"features\.(\d+)\.bias", key))

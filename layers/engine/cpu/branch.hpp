@@ -1,0 +1,47 @@
+// The forward pass of half a transformer's block, a few samples at a time so that it stays in
+// cache:
+//
+//   out = residual + second(attention or GELU(first(normalised(in))))
+#pragma once
+
+#include "engine/cpu/panel_product.hpp"
+
+namespace caffe {
+
+class Branch {
+ public:
+  struct Shape {
+    NetParameter::Precision precision;
+    int tokens, width;
+    int inner;  // The channels that the second product reads.
+    int heads;  // Of attention, or else 0.
+    Gelu gelu;
+  };
+  // As InnerProduct keeps them. The bias may be null.
+  struct Linear {
+    const float *weights, *bias;
+  };
+
+  static bool Covers(const Shape& shape);
+  explicit Branch(const Shape& shape);
+
+  void Pack(Linear first, Linear second);
+  // The output may be the input, or the residual.
+  void Forward(int samples, const TokenNorm& norm, const float* in, const float* residual,
+               float* out) const;
+
+  const Shape shape;
+
+ private:
+  struct Call;
+  struct Group;
+  void Run(const Call& call, const Group& group) const;
+  void Attend(const float* head, Operand out, float* scratch) const;
+  size_t attention_floats() const;
+
+  const int head_size_;
+  PanelProduct first_, second_;
+  Buffer packed_{Caffe::CPU};
+};
+
+}  // namespace caffe

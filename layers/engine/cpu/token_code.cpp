@@ -1,0 +1,172 @@
+// Compiled once for each instruction set, which INSTRUCTION_SET puts into its table's name.
+#include "engine/cpu/token_code.hpp"
+
+#include "support/lanes.hpp"
+#include "transformer/gelu_math.hpp"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace caffe {
+namespace {
+
+typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+typedef uint16_t Halves __attribute__((vector_size(2 * kLanes), aligned(2), may_alias));
+typedef uint8_t Bytes __attribute__((vector_size(kLanes), aligned(1), may_alias));
+
+// The compiler makes several instructions of what is one here.
+#if defined(__AVX512F__)
+HOST_DEVICE Words Widened(Halves x) { return Words(_mm512_maskz_cvtepu16_epi32(-1, __m256i(x))); }
+HOST_DEVICE Halves AsHalves(Words x) { return Halves(_mm512_maskz_cvtepi32_epi16(-1, __m512i(x))); }
+HOST_DEVICE Bytes AsBytes(Bits x) { return Bytes(_mm512_maskz_cvtepi32_epi8(-1, __m512i(x))); }
+#elif defined(__AVX2__)
+HOST_DEVICE Words Widened(Halves x) { return Words(_mm256_cvtepu16_epi32(__m128i(x))); }
+HOST_DEVICE Halves AsHalves(Words x) {
+  return Halves(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)),
+                                 _mm256_extracti128_si256(__m256i(x), 1)));
+}
+HOST_DEVICE Bytes AsBytes(Bits x) {
+  const __m128i halves = __m128i(AsHalves(Words(x)));
+  return Bytes(_mm_packus_epi16(halves, halves)[0]);
+}
+#else
+HOST_DEVICE Words Widened(Halves x) { return __builtin_convertvector(x, Words); }
+HOST_DEVICE Halves AsHalves(Words x) { return __builtin_convertvector(x, Halves); }
+HOST_DEVICE Bytes AsBytes(Bits x) { return __builtin_convertvector(x, Bytes); }
+#endif
+
+// bf16 by integer arithmetic, since int8 stores it on processors that have no such instructions.
+HOST_DEVICE Floats Load(const uint16_t* in) {
+  return Floats(Widened(*reinterpret_cast<const Halves*>(in)) << 16);
+}
+HOST_DEVICE void Store(Floats value, uint16_t* out) {
+  *reinterpret_cast<Halves*>(out) = AsHalves((Words(value) + 0x8000) >> 16);
+}
+HOST_DEVICE void Store(Floats value, float* out) { At(out) = value; }
+
+HOST_DEVICE Bits LaneNumbers() {
+  Bits numbers;
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+HOST_DEVICE Floats Add(Floats a, Floats b) { return a + b; }
+HOST_DEVICE Floats Most(Floats a, Floats b) { return a > b ? a : b; }
+HOST_DEVICE Floats Least(Floats a, Floats b) { return a < b ? a : b; }
+
+// Every lane gets the result.
+template <Floats kJoin(Floats, Floats)>
+HOST_DEVICE Floats AcrossLanes(Floats x) {
+#pragma GCC unroll 4
+  for (int step = kLanes / 2; step; step /= 2)
+    x = kJoin(x, __builtin_shuffle(x, LaneNumbers() ^ step));
+  return x;
+}
+
+// Of term(c) for each vector of a row. Four sums at a time hide the additions' delay.
+template <typename Term>
+HOST_DEVICE Floats SumOver(int width, const Term& term) {
+  Floats sums[4] = {};
+  int c = 0;
+  for (; c + 4 * kLanes <= width; c += 4 * kLanes) {
+    for (int i = 0; i < 4; ++i) sums[i] += term(c + i * kLanes);
+  }
+  for (; c < width; c += kLanes) sums[0] += term(c);
+  return AcrossLanes<Add>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+template <typename Value>
+void NormaliseAs(const TokenNorm norm, int rows, int width, const float* in, Value* out,
+                 int pitch) {
+  for (int row = 0; row < rows; ++row, in += width, out += pitch) {
+    const Floats mean = SumOver(width, [&](int c) { return At(in + c); }) / float(width);
+    const Floats squares =
+        SumOver(width, [&](int c) { return (At(in + c) - mean) * (At(in + c) - mean); });
+    const float scale = 1 / __builtin_sqrtf(squares[0] / width + norm.epsilon);
+    for (int c = 0; c < width; c += kLanes) {
+      __builtin_prefetch(in + 2 * width + c, 0, 2);
+      const Floats value = (At(in + c) - mean) * scale;
+      Store(norm.gain ? value * At(norm.gain + c) + At(norm.shift + c) : value, out + c);
+    }
+  }
+}
+
+void Normalise(const TokenNorm& norm, int rows, int width, const float* in, Operand out) {
+  if (out.narrow)
+    return NormaliseAs(norm, rows, width, in, static_cast<uint16_t*>(out.values), out.pitch);
+  NormaliseAs(norm, rows, width, in, static_cast<float*>(out.values), out.pitch);
+}
+
+void Quantise(int rows, int width, const void* values, uint8_t* out, Quantum* quanta) {
+  const uint16_t* in = static_cast<const uint16_t*>(values);
+  for (int row = 0; row < rows; ++row, in += width, out += width) {
+    Floats least = Load(in), most = least;
+    for (int c = kLanes; c < width; c += kLanes) {
+      const Floats value = Load(in + c);
+      least = Least(least, value), most = Most(most, value);
+    }
+    least = AcrossLanes<Least>(least), most = AcrossLanes<Most>(most);
+    const Floats step = Most((most - least) / 255, Floats{} + 1e-30f), scale = 1 / step;
+    quanta[row] = {least[0], step[0]};
+    for (int c = 0; c < width; c += kLanes) {
+      __builtin_prefetch(in + width + c);
+      const Floats steps = (Load(in + c) - least) * scale + 0.5f;
+      *reinterpret_cast<Bytes*>(out + c) = AsBytes(__builtin_convertvector(steps, Bits));
+    }
+  }
+}
+
+template <bool kWhole, Gelu kGelu, typename Value>
+void FinishAs(const Epilogue e) {
+  for (size_t row = 0; row < e.rows; ++row) {
+    const float* const products = static_cast<const float*>(e.products) + row * e.pitch;
+    Value* const out = static_cast<Value*>(e.out.values) + row * e.out.pitch;
+    const Quantum quantum = kWhole ? e.quanta[row] : Quantum{};
+    for (int c = 0; c < e.columns; c += kLanes) {
+      // The rows are far apart, so the processor does not foresee them.
+      __builtin_prefetch(out + 6 * e.out.pitch + c, 1);
+      Floats value = At(products + c);
+      if (kWhole) {
+        value = __builtin_convertvector(Bits(value), Floats) * quantum.step +
+                quantum.least * At(e.sums + c);
+        value *= At(e.steps + c);
+      }
+      if (e.bias) value += At(e.bias + c);
+      if (kGelu != Gelu::kNone) value *= GeluGate<kGelu == Gelu::kQuick>(value);
+      if (e.residual) value += At(e.residual + row * e.out.pitch + c);
+      Store(value, out + c);
+    }
+  }
+}
+
+template <Gelu kGelu>
+void FinishWith(const Epilogue& e) {
+  if (e.quanta)
+    return (e.out.narrow ? FinishAs<true, kGelu, uint16_t> : FinishAs<true, kGelu, float>)(e);
+  (e.out.narrow ? FinishAs<false, kGelu, uint16_t> : FinishAs<false, kGelu, float>)(e);
+}
+
+void Finish(const Epilogue& e) {
+  if (e.gelu == Gelu::kNone) return FinishWith<Gelu::kNone>(e);
+  (e.gelu == Gelu::kQuick ? FinishWith<Gelu::kQuick> : FinishWith<Gelu::kExact>)(e);
+}
+
+void Soften(int rows, int count, int pitch, float scale, float* scores) {
+  const int last = (count - 1) / kLanes * kLanes;
+  for (int row = 0; row < rows; ++row, scores += pitch) {
+    At(scores + last) = LaneNumbers() + last < count ? At(scores + last) : scores[0] - 1e6f;
+    Floats most = At(scores + last), sum{};
+    for (int t = 0; t < last; t += kLanes) most = Most(most, At(scores + t));
+    most = AcrossLanes<Most>(most);
+    for (int t = 0; t <= last; t += kLanes)
+      sum += At(scores + t) = Exp((At(scores + t) - most) * scale);
+    const Floats share = 1 / AcrossLanes<Add>(sum);
+    for (int t = 0; t <= last; t += kLanes) At(scores + t) *= share;
+  }
+}
+
+}  // namespace
+
+extern const TokenCode INSTRUCTION_SET(Tokens){Normalise, Quantise, Finish, Soften};
+
+}  // namespace caffe
