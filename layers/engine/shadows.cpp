@@ -1,5 +1,8 @@
 #include "engine/shadows.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <boost/make_shared.hpp>
 #include <mutex>
 #include <unordered_set>
@@ -48,6 +51,14 @@ bool HostView::Exists(const SyncedMemory* memory) {
 void Publish(const shared_ptr<SyncedMemory::Shadow>& shadow, SyncedMemory* memory) {
   memory->set_shadow(shadow, true);
   if (HostView::Exists(memory)) memory->mutable_cpu_data();
+}
+
+void Supersede(const shared_ptr<SyncedMemory::Shadow>& shadow, SyncedMemory* memory) {
+  const uintptr_t page = getpagesize(), start = reinterpret_cast<uintptr_t>(memory->cpu_data());
+  const uintptr_t first = (start + page - 1) / page * page,
+                  end = (start + memory->size()) / page * page;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+  Publish(shadow, memory);
 }
 
 void Withheld::Fill(SyncedMemory* plain) {

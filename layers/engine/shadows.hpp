@@ -26,6 +26,9 @@ class HostView {
 // Makes `shadow` the holder of the memory's values.
 void Publish(const shared_ptr<SyncedMemory::Shadow>& shadow, SyncedMemory* memory);
 
+// Likewise, for long: the pages of the host's plain copy go back to the system.
+void Supersede(const shared_ptr<SyncedMemory::Shadow>& shadow, SyncedMemory* memory);
+
 template <typename Form>
 shared_ptr<Form> ShadowAs(const SyncedMemory* memory) {
   return boost::dynamic_pointer_cast<Form>(memory->shadow());

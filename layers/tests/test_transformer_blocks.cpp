@@ -40,6 +40,7 @@ Layers SmallVit(int samples, int side, const BlockSettings& own = {}) {
       layers.Add(name, "Eltwise", "bottom: '" + input + "'");
     }
   }
+  layers.Add("plain", "LayerNorm", "layer_norm_param { affine: false }");
   layers.Add("summary", "TokenSummary", "");
   return layers;
 }
@@ -83,6 +84,9 @@ TEST_P(EngineTest, FrozenTransformerBlocks) {
         net.Forward();
       });
       ExpectSameData("summary");
+    }
+    for (int i = 0; i < net(true).params().size(); ++i) {  // Packing loses no weight.
+      ASSERT_EQ(Values(*net(true).params()[i]), Values(*net(false).params()[i])) << i;
     }
   }
 }
@@ -154,9 +158,8 @@ TEST(TransformerTest, Bf16ProductsAreCloseToFp32) {
     layer.Backward({&out}, {true}, {&in});
     results[narrow] = {Values(out), Diffs(in), Diffs(*layer.blobs()[0])};
     for (const int heads : {0, 5}) {
-      Branch branch({precision, 7, 80, 80, heads, Gelu::kQuick});
       const Branch::Linear linear{layer.blobs()[0]->cpu_data(), in.cpu_data()};
-      branch.Pack(linear, linear);
+      const Branch branch({precision, 7, 80, 80, heads, Gelu::kQuick}, linear, linear);
       Blob<float> sum(in.shape());
       branch.Forward(3, {nullptr, nullptr, 1e-5}, in.cpu_data(), sum.cpu_data(),
                      sum.mutable_cpu_data());

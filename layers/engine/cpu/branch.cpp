@@ -55,28 +55,29 @@ bool Branch::Covers(const Shape& shape) {
 }
 
 // With attention, a panel of the first product is one head's queries, keys and values.
-Branch::Branch(const Shape& shape)
+Branch::Branch(const Shape& shape, Linear first, Linear second)
     : shape(shape),
       head_size_(shape.heads ? shape.inner / shape.heads : 0),
       first_(
           {shape.precision, shape.tokens, shape.width, shape.inner * (shape.heads ? 3 : 1),
            shape.heads ? 3 * head_size_ : PanelProduct::UsualWidth(shape.precision, shape.width)}),
       second_({shape.precision, shape.tokens, shape.inner, shape.width,
-               PanelProduct::UsualWidth(shape.precision, shape.inner)}) {}
-
-void Branch::Pack(Linear first, Linear second) {
-  std::vector<int> by_head;
+               PanelProduct::UsualWidth(shape.precision, shape.inner)}) {
   for (int head = 0; head < shape.heads; ++head) {
     for (int i = 0; i < 3 * head_size_; ++i) {
-      by_head.push_back(i / head_size_ * shape.inner + head * head_size_ + i % head_size_);
+      by_head_.push_back(i / head_size_ * shape.inner + head * head_size_ + i % head_size_);
     }
   }
   float* const memory = packed_.Reserve<float>(first_.packed_floats() + second_.packed_floats());
   first_.Pack(
-      {first.weights, 1, size_t(shape.width), first.bias, shape.heads ? by_head.data() : nullptr},
+      {first.weights, 1, size_t(shape.width), first.bias, shape.heads ? by_head_.data() : nullptr},
       memory);
   second_.Pack({second.weights, 1, size_t(shape.inner), second.bias},
                memory + first_.packed_floats());
+}
+
+void Branch::Unpack(bool first, float* weights) const {
+  (first ? first_ : second_).Unpack(first && shape.heads ? by_head_.data() : nullptr, weights);
 }
 
 size_t Branch::attention_floats() const {

@@ -1,5 +1,7 @@
 #include "engine/cpu/panel_product.hpp"
 
+#include <array>
+#include <atomic>
 #include <cmath>
 #include <dnnl.hpp>
 
@@ -39,13 +41,13 @@ struct OneThread {
 }  // namespace
 
 struct PanelProduct::Library {
-  explicit Library(const Shape& shape) {
+  explicit Library(const Shape& shape) : dims{shape.depth, shape.width} {
     const OneThread one_thread;
     const bool whole = shape.precision == NetParameter::INT8;
     const Type real = shape.precision == NetParameter::BF16 ? Type::bf16 : Type::f32;
     left = {{shape.rows, shape.depth}, whole ? Type::u8 : real, Tag::ab};
     out = {{shape.rows, shape.width}, whole ? Type::s32 : Type::f32, Tag::ab};
-    const memory::desc any({shape.depth, shape.width}, whole ? Type::s8 : real, Tag::any);
+    const memory::desc any(dims, whole ? Type::s8 : real, Tag::any);
     dnnl::primitive_attr settings;
     settings.set_scratchpad_mode(dnnl::scratchpad_mode::user);
 #if DNNL_VERSION_MAJOR < 3
@@ -58,6 +60,34 @@ struct PanelProduct::Library {
     scratch = plan.scratchpad_desc();
   }
 
+  // Making oneDNN's arguments takes a few percent of an int8 product, so a thread keeps its last.
+  void Run(const std::array<const void*, 4>& memories) const {
+    static thread_local uint64_t made_for = 0;
+    static thread_local std::array<memory, 4> wrapped;
+    if (made_for != number) {
+      wrapped = {Wrapped(left, nullptr), Wrapped(right, nullptr), Wrapped(out, nullptr),
+                 Wrapped(scratch, nullptr)};
+      made_for = number;
+    }
+    dnnl_exec_arg_t arguments[] = {
+        {DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST}, {DNNL_ARG_SCRATCHPAD}};
+    for (int i = 0; i < 4; ++i) {
+      wrapped[i].set_data_handle(const_cast<void*>(memories[i]));
+      arguments[i].memory = wrapped[i].get();
+    }
+    CHECK_EQ(dnnl_primitive_execute(product.get(), OwnStream().get(), 4, arguments), dnnl_success);
+  }
+
+  // Between a panel and its plain form, of depth x width.
+  void Reorder(const void* panel, const void* values, Type type, bool packs) const {
+    memory packed = Wrapped(right, panel), plain = Wrapped({dims, type, Tag::ab}, values);
+    memory &from = packs ? plain : packed, &to = packs ? packed : plain;
+    dnnl::reorder(from, to).execute(OwnStream(), from, to);
+  }
+
+  static inline std::atomic<uint64_t> count = 0;
+  const uint64_t number = ++count;
+  const memory::dims dims;
   memory::desc left, right, out, scratch;
   dnnl::matmul product;
 };
@@ -101,11 +131,6 @@ void PanelProduct::Pack(const Right& right, float* packed) {
   const size_t depth = shape.depth, width = shape.width;
   bias_.resize(right.bias ? shape.columns : 0);
   sums_.resize(shape.columns), steps_.resize(shape.columns);
-  const memory::desc plain({shape.depth, shape.width}, whole ? Type::s8 : Type::f32, Tag::ab);
-  const dnnl::reorder reorder = [&] {
-    const OneThread one_thread;
-    return dnnl::reorder({Processor(), plain, Processor(), library_->right});
-  }();
   const ThreadScratch scratch(kLibrary, 2 * depth * width);
 #pragma omp parallel for
   for (int panel = 0; panel < panels(); ++panel) {
@@ -131,21 +156,27 @@ void PanelProduct::Pack(const Right& right, float* packed) {
       std::copy_n(right.values + k * right.depth_step + columns.first, columns.count,
                   turned + k * width);
     }
-    reorder.execute(OwnStream(),
-                    {{DNNL_ARG_FROM, Wrapped(plain, turned)},
-                     {DNNL_ARG_TO, Wrapped(library_->right, packed + panel * panel_floats_)}});
+    library_->Reorder(packed + panel * panel_floats_, turned, whole ? Type::s8 : Type::f32, true);
+  }
+}
+
+void PanelProduct::Unpack(const int* order, float* values) const {
+  CHECK_EQ(shape.precision, NetParameter::FP32);
+  const size_t depth = shape.depth, width = shape.width;
+  std::vector<float> plain(depth * width), turned(depth * width);
+  for (int panel = 0; panel < panels(); ++panel) {
+    library_->Reorder(packed_ + panel * panel_floats_, plain.data(), Type::f32, false);
+    Vectors().transpose(depth, width, plain.data(), width, turned.data(), depth);
+    for (int c = 0, column = ColumnsOf(panel).first; c < ColumnsOf(panel).count; ++c, ++column) {
+      std::copy_n(&turned[c * depth], depth, values + (order ? order[column] : column) * depth);
+    }
   }
 }
 
 Epilogue PanelProduct::Multiply(const void* left, const Quantum* quanta, int panel,
                                 float* scratch) const {
-  const Library& library = *library_;
-  library.product.execute(
-      OwnStream(), {{DNNL_ARG_SRC, Wrapped(library.left, left)},
-                    {DNNL_ARG_WEIGHTS, Wrapped(library.right, packed_ + panel * panel_floats_)},
-                    {DNNL_ARG_DST, Wrapped(library.out, scratch)},
-                    {DNNL_ARG_SCRATCHPAD,
-                     Wrapped(library.scratch, scratch + FloatsFor(library.out.get_size()))}});
+  library_->Run({left, packed_ + panel * panel_floats_, scratch,
+                 scratch + FloatsFor(library_->out.get_size())});
   const Range columns = ColumnsOf(panel);
   Epilogue epilogue{shape.rows, columns.count, scratch, shape.width, {scratch, shape.width, false}};
   if (!bias_.empty()) epilogue.bias = &bias_[columns.first];

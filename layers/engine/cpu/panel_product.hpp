@@ -42,6 +42,8 @@ class PanelProduct {
   };
   // On every thread. `memory` holds packed_floats(), and must last.
   void Pack(const Right& right, float* memory);
+  // In fp32, gives back the values of a Right whose depth_step was 1.
+  void Unpack(const int* order, float* values) const;
 
   // `left` is dense: floats, bf16, or bytes with their quanta. The products are left at the start
   // of `scratch`. The result writes them, with the bias, to wherever its `out` is set.

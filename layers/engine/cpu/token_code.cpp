@@ -116,6 +116,21 @@ void Quantise(int rows, int width, const void* values, uint8_t* out, Quantum* qu
   }
 }
 
+// GeluGate's quick form to 2e-4, for a result that is rounded to bf16 anyway.
+HOST_DEVICE Floats RoughQuickGate(Floats x) {
+  constexpr float kRounder = 3 << 22;
+  const Floats twos =
+      Least(Most(x * float(-kQuickGeluSlope * M_LOG2E), Floats{} - 60), Floats{} + 60);
+  const Floats shifted = twos + kRounder, rest = twos - (shifted - kRounder);
+  const Floats power = ((0.05517f * rest + 0.24261f) * rest + 0.69326f) * rest + 0.99993f;
+  const Floats sum = 1 + Floats(Words(power) + (Words(shifted) << 23));
+#ifdef __AVX512F__
+  return _mm512_maskz_rcp14_ps(-1, sum);
+#else
+  return 1 / sum;
+#endif
+}
+
 template <bool kWhole, Gelu kGelu, typename Value>
 void FinishAs(const Epilogue e) {
   for (size_t row = 0; row < e.rows; ++row) {
@@ -132,7 +147,11 @@ void FinishAs(const Epilogue e) {
         value *= At(e.steps + c);
       }
       if (e.bias) value += At(e.bias + c);
-      if (kGelu != Gelu::kNone) value *= GeluGate<kGelu == Gelu::kQuick>(value);
+      if (kGelu == Gelu::kQuick && sizeof(Value) < sizeof(float)) {
+        value *= RoughQuickGate(value);
+      } else if (kGelu != Gelu::kNone) {
+        value *= GeluGate<kGelu == Gelu::kQuick>(value);
+      }
       if (e.residual) value += At(e.residual + row * e.out.pitch + c);
       Store(value, out + c);
     }

@@ -93,4 +93,6 @@ bool IsAttention(const LayerParameter& layer) { return Is(layer, "Attention"); }
 
 bool IsGelu(const LayerParameter& layer) { return Is(layer, "GELU"); }
 
+bool IsTokenSummary(const LayerParameter& layer) { return Is(layer, "TokenSummary"); }
+
 }  // namespace caffe

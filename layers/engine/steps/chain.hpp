@@ -58,5 +58,6 @@ bool IsLayerNorm(const LayerParameter& layer);
 bool IsTokenProduct(const LayerParameter& layer);
 bool IsAttention(const LayerParameter& layer);
 bool IsGelu(const LayerParameter& layer);
+bool IsTokenSummary(const LayerParameter& layer);
 
 }  // namespace caffe

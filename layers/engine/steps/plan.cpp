@@ -14,6 +14,7 @@
 #include "transformer/attention_layer.hpp"
 #include "transformer/gelu_layer.hpp"
 #include "transformer/layer_norm_layer.hpp"
+#include "transformer/token_summary_layer.hpp"
 
 namespace caffe {
 namespace {
@@ -59,6 +60,7 @@ shared_ptr<Layer<float>> Plan::CreateLayer(const LayerParameter& param, int inde
   if (IsLayerNorm(param)) return member(static_cast<LayerNormLayer<float>*>(nullptr));
   if (IsAttention(param)) return member(static_cast<AttentionLayer<float>*>(nullptr));
   if (IsGelu(param)) return member(static_cast<GELULayer<float>*>(nullptr));
+  if (IsTokenSummary(param)) return member(static_cast<TokenSummaryLayer<float>*>(nullptr));
   if (!IsTokenProduct(param)) return nullptr;
   return member(static_cast<TokenProductLayer*>(nullptr),
                 precision_ == NetParameter::INT8 ? NetParameter::FP32 : precision_);
@@ -72,6 +74,7 @@ std::unique_ptr<Step> Plan::Match(int first) const {
   if (!on_cpu()) return nullptr;
   const Chain tokens(net_, first, tokens_.axes(), tokens_.lean());
   if (auto step = MatchBranch(tokens, &tokens_, precision_)) return step;
+  if (auto step = MatchSummary(tokens, &tokens_)) return step;
   return MatchSplit(tokens, &tokens_);
 }
 

@@ -53,6 +53,7 @@ std::unique_ptr<Step> MatchConvolution(Chain chain, const Activations* activatio
 std::unique_ptr<Step> MatchBlend(Chain chain, const Activations* activations);
 std::unique_ptr<Step> MatchPooling(Chain chain, const Activations* activations);
 std::unique_ptr<Step> MatchSplit(Chain chain, const Activations* activations);
+std::unique_ptr<Step> MatchSummary(Chain chain, const Activations* tokens);
 std::unique_ptr<Step> MatchBranch(Chain chain, const Activations* tokens,
                                   NetParameter::Precision precision);
 
