@@ -100,17 +100,21 @@ void Normalise(const TokenNorm& norm, int rows, int width, const float* in, Oper
 void Quantise(int rows, int width, const void* values, uint8_t* out, Quantum* quanta) {
   const uint16_t* in = static_cast<const uint16_t*>(values);
   for (int row = 0; row < rows; ++row, in += width, out += width) {
-    Floats least = Load(in), most = least;
-    for (int c = kLanes; c < width; c += kLanes) {
-      const Floats value = Load(in + c);
-      least = Least(least, value), most = Most(most, value);
+    // As integers, the largest signed one is the most positive, and unsigned the most negative.
+    int16_t positive = 0;
+    uint16_t negative = 0x8000;
+    for (int c = 0; c < width; ++c) {
+      positive = int16_t(in[c]) > positive ? int16_t(in[c]) : positive;
+      negative = in[c] > negative ? in[c] : negative;
     }
-    least = AcrossLanes<Least>(least), most = AcrossLanes<Most>(most);
-    const Floats step = Most((most - least) / 255, Floats{} + 1e-30f), scale = 1 / step;
-    quanta[row] = {least[0], step[0]};
+    const float least = __builtin_bit_cast(float, uint32_t(negative) << 16);
+    const float most = __builtin_bit_cast(float, uint32_t(positive) << 16);
+    const float step = (most - least) / 255 + 1e-30f, scale = 1 / step,
+                shift = 0.5f - least * scale;
+    quanta[row] = {least, step};
     for (int c = 0; c < width; c += kLanes) {
       __builtin_prefetch(in + width + c);
-      const Floats steps = (Load(in + c) - least) * scale + 0.5f;
+      const Floats steps = Load(in + c) * scale + shift;
       *reinterpret_cast<Bytes*>(out + c) = AsBytes(__builtin_convertvector(steps, Bits));
     }
   }

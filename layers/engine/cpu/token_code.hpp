@@ -48,7 +48,7 @@ struct Epilogue {
 
 struct TokenCode {
   void (*normalise)(const TokenNorm&, int rows, int width, const float* in, Operand out);
-  // From bf16, to bytes that span each row's range.
+  // From bf16, to bytes that span each row's range, zero included.
   void (*quantise)(int rows, int width, const void* in, uint8_t* out, Quantum* quanta);
   void (*finish)(const Epilogue&);
   // The softmax of `scale` times each row's first `count` scores. The rest of a row is spoilt.

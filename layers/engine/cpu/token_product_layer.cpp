@@ -76,30 +76,29 @@ void SumColumns(const float* values, int rows, int columns, GradientTarget sums)
 }  // namespace
 
 bool TokenProductLayer::IsCovered() const {
-  return Caffe::mode() == Caffe::CPU && M_ && K_ % kChannelStep == 0 && N_ % kChannelStep == 0;
+  return M_ && K_ % kChannelStep == 0 && N_ % kChannelStep == 0;
 }
 
-bool TokenProductLayer::TryForward(const Blobs& bottom, const Blobs& top) {
-  if (!IsCovered()) return false;
+void TokenProductLayer::Forward_cpu(const Blobs& bottom, const Blobs& top) {
+  if (!IsCovered()) return InnerProductLayer::Forward_cpu(bottom, top);
   const float* const bias = bias_term_ ? blobs_[1]->cpu_data() : nullptr;
   Multiply(precision_, {bottom[0]->cpu_data(), M_, K_, false, bottom[0]->shape(1)},
            {blobs_[0]->cpu_data(), 1, size_t(K_), bias}, N_, {top[0]->mutable_cpu_data()});
-  return true;
 }
 
-bool TokenProductLayer::TryBackward(const Blobs& top, bool propagate_down, const Blobs& bottom) {
-  if (!IsCovered()) return false;
+void TokenProductLayer::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
+                                     const Blobs& bottom) {
+  if (!IsCovered()) return InnerProductLayer::Backward_cpu(top, down, bottom);
   const float* const diff = top[0]->cpu_diff();
   if (param_propagate_down(1)) SumColumns(diff, M_, N_, GradientOf(blobs_[1].get(), Caffe::CPU));
   if (param_propagate_down(0)) {
     Multiply(precision_, {diff, N_, M_, true, std::min(N_, kBlockRows)},
              {bottom[0]->cpu_data(), size_t(K_), 1}, K_, GradientOf(blobs_[0].get(), Caffe::CPU));
   }
-  if (propagate_down) {
+  if (down[0]) {
     Multiply(precision_, {diff, M_, N_, false, bottom[0]->shape(1)},
              {blobs_[0]->cpu_data(), size_t(K_), 1}, K_, {bottom[0]->mutable_cpu_diff()});
   }
-  return true;
 }
 
 }  // namespace caffe
