@@ -119,6 +119,26 @@ TEST(TransformerTest, ASamplesFeaturesDependOnNeitherItsBatchNorTheThreads) {
   }
 }
 
+TEST(TransformerTest, ATeamWithFewerThreadsThanWereAskedForGivesTheSame) {
+  const std::vector<double> expected = VitFeatures(NetParameter::FP32, 0, 3, 4);
+  const int levels = omp_get_max_active_levels();
+  omp_set_max_active_levels(0);
+  EXPECT_EQ(VitFeatures(NetParameter::FP32, 0, 3, 4), expected);
+  omp_set_max_active_levels(levels);
+}
+
+TEST(TransformerTest, Int8IsRefusedWhereItWouldNotBeUsed) {
+  Caffe::set_mode(Caffe::CPU);
+  const auto make = [](int width) {
+    Net<float>(Parse<NetParameter>("precision: INT8 " + SmallVit(1, 2, {width, 1}).text()));
+  };
+  EXPECT_REFUSED(make(16), "set_lean_nets");
+  SetLeanNets(true);
+  make(16);
+  EXPECT_REFUSED(make(20), "'0a.first' cannot compute in int8");
+  SetLeanNets(false);
+}
+
 TEST(TransformerTest, Int8IsCloseToFp32ButIsNotIt) {
   const double error = RelativeError(VitFeatures(NetParameter::INT8, 0, 3, 2),
                                      VitFeatures(NetParameter::FP32, 0, 3, 2));

@@ -31,7 +31,7 @@ size_t FloatsFor(size_t bytes) {
   return (bytes + kLine - 1) / kLine * kChannelStep;
 }
 
-// oneDNN plans for the threads that it finds.
+// oneDNN divides its work among the threads that it is told of, even where it cannot get them.
 struct OneThread {
   OneThread() { omp_set_num_threads(1); }
   ~OneThread() { omp_set_num_threads(before); }
@@ -62,6 +62,7 @@ struct PanelProduct::Library {
 
   // Making oneDNN's arguments takes a few percent of an int8 product, so a thread keeps its last.
   void Run(const std::array<const void*, 4>& memories) const {
+    const OneThread one_thread;
     static thread_local uint64_t made_for = 0;
     static thread_local std::array<memory, 4> wrapped;
     if (made_for != number) {
@@ -80,6 +81,7 @@ struct PanelProduct::Library {
 
   // Between a panel and its plain form, of depth x width.
   void Reorder(const void* panel, const void* values, Type type, bool packs) const {
+    const OneThread one_thread;
     memory packed = Wrapped(right, panel), plain = Wrapped({dims, type, Tag::ab}, values);
     memory &from = packs ? plain : packed, &to = packs ? packed : plain;
     dnnl::reorder(from, to).execute(OwnStream(), from, to);

@@ -36,6 +36,13 @@ Layer<float>* Chain::Take(Kind kind) {
   return layer;
 }
 
+bool IsFrozen(Layer<float>& layer) {
+  const auto& specs = layer.layer_param().param();
+  return specs.size() == layer.blobs().size() &&
+         std::all_of(specs.begin(), specs.end(),
+                     [](const ParamSpec& spec) { return spec.lr_mult() == 0; });
+}
+
 bool IsSquareConvolution(const LayerParameter& layer) {
   const ConvolutionParameter& conv = layer.convolution_param();
   return Is(layer, "Convolution") && layer.bottom(0) != layer.top(0) &&

@@ -45,6 +45,9 @@ class Chain {
   bool residual_needs_diff_ = false;
 };
 
+// Whether each of its blobs has an lr_mult of 0.
+bool IsFrozen(Layer<float>& layer);
+
 bool IsSquareConvolution(const LayerParameter& layer);
 bool IsBatchNorm(const LayerParameter& layer);
 bool IsFrozenBatchNorm(const LayerParameter& layer);

@@ -83,6 +83,13 @@ void Plan::FindSteps(const Net<float>& net) {
   while (entries_.size() < net.layers().size()) {
     const int first = entries_.size();
     std::unique_ptr<Step> step = Match(first);
+    Layer<float>& layer = *net.layers()[first];
+    LOG_IF(FATAL, !step && on_cpu() && precision_ == NetParameter::INT8 &&
+                      IsTokenProduct(layer.layer_param()) && IsFrozen(layer))
+        << "layer '" << layer.layer_param().name() << "' cannot compute in int8. "
+        << (tokens_.lean() ? "That needs a whole frozen half of a block, with widths that 16 "
+                             "divides, and nothing before it that trains"
+                           : "Make the net after caffe.set_lean_nets(True)");
     for (const auto* blobs : {&net.bottom_vecs(), &net.top_vecs()}) {
       for (int i = 0; !step && i < (*blobs)[first].size(); ++i) {
         activations_.NeverGiveAway((*blobs)[first][i]);

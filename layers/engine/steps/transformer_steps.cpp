@@ -14,13 +14,6 @@ const float* ValuesOf(Layer<float>* layer, int blob) {
 
 float* FloatsOf(const Activation& tokens) { return static_cast<float*>(tokens->values()); }
 
-bool IsFrozen(Layer<float>* layer) {
-  const auto& specs = layer->layer_param().param();
-  return specs.size() == layer->blobs().size() &&
-         std::all_of(specs.begin(), specs.end(),
-                     [](const ParamSpec& spec) { return spec.lr_mult() == 0; });
-}
-
 // One that starts with a LayerNorm.
 class TokenStep : public Step {
  public:
@@ -56,7 +49,7 @@ class BranchStep : public TokenStep {
       : TokenStep(chain, tokens) {
     const LayerParameter& middle = layer(kMiddle)->layer_param();
     // A layer that trains is scored as it was trained.
-    const bool frozen = IsFrozen(layer(kFirst)) && IsFrozen(layer(kSecond));
+    const bool frozen = IsFrozen(*layer(kFirst)) && IsFrozen(*layer(kSecond));
     shape_.precision = precision == NetParameter::INT8 && !frozen ? NetParameter::FP32 : precision;
     shape_.width = layer(kFirst)->blobs()[0]->shape(1);
     shape_.inner = layer(kSecond)->blobs()[0]->shape(1);
@@ -64,11 +57,14 @@ class BranchStep : public TokenStep {
     shape_.gelu = middle.gelu_param().form() == GELUParameter::QUICK ? Gelu::kQuick : Gelu::kExact;
   }
 
-  bool Prepare() override {
-    const Blob<float>& input = *chain_.input();
-    if (!activations_.RowsOf(input).count()) return false;
-    shape_.tokens = input.shape(1);
+  bool IsCovered() const {
     return Branch::Covers(shape_) && layer(kSecond)->blobs()[0]->shape(0) == shape_.width;
+  }
+
+  bool Prepare() override {
+    if (!activations_.RowsOf(*chain_.input()).count()) return false;
+    shape_.tokens = chain_.input()->shape(1);
+    return true;
   }
 
   void Forward() override {
@@ -150,7 +146,9 @@ std::unique_ptr<Step> MatchBranch(Chain chain, const Activations* tokens,
                        chain.TakeForwardOnly(IsTokenProduct) &&
                        (chain.TakeForwardOnly(IsAttention) || chain.TakeForwardOnly(IsGelu)) &&
                        chain.TakeForwardOnly(IsTokenProduct) && chain.TakeForwardOnly(IsSumOfTwo);
-  return matches ? std::make_unique<BranchStep>(chain, tokens, precision) : nullptr;
+  if (!matches) return nullptr;
+  auto step = std::make_unique<BranchStep>(chain, tokens, precision);
+  return step->IsCovered() ? std::move(step) : nullptr;
 }
 
 std::unique_ptr<Step> MatchSummary(Chain chain, const Activations* tokens) {

@@ -3,11 +3,11 @@
 from copy import deepcopy
 from dataclasses import dataclass
 
-from spdrf.base.errors import refuse_if_any
+from spdrf.base.errors import SpdrfError, refuse_if_any
 from spdrf.data.features import Features
 from spdrf.data.samples import Samples
 from spdrf.net import backend, nets
-from spdrf.net.backend import Hardware, Message
+from spdrf.net.backend import Hardware, Message, Net
 from spdrf.net.heads import Head
 from spdrf.net.pretrained import Pretrained, check_fit
 from spdrf.net.recipe import Recipe
@@ -52,6 +52,7 @@ class Network:
         untrained = [name for name in tested if name not in model.params]
         refuse_if_any(untrained, "layers that have weights, but exist only in TEST")
 
+        _refuse_part_patches(trained, model)
         loaded = check_fit(start, trained, model)
         if start:  # Refuses, before any work, a head that cannot suit these labels.
             head.carry_over(trained, start.layers(loaded), start.target, start.target, faces.labels)
@@ -97,6 +98,17 @@ class Network:
     def after_cache(self, net: Message) -> Message:
         """Of this net, or of one made from it, the layers that the cache does not stand in for."""
         return self.trunk.rest_of(net) if self.trunk and self.cached_views else net
+
+
+def _refuse_part_patches(net: Message, model: Net) -> None:
+    """The convolution would leave out a strip of each face."""
+    embedded = {layer.bottom[0] for layer in nets.layers_of(net, "Tokens")}
+    for layer in (x for x in nets.layers_of(net, "Convolution") if x.top[0] in embedded):
+        strides, side = layer.convolution_param.stride, model.blobs[layer.bottom[0]].shape[2]
+        if strides and strides == layer.convolution_param.kernel_size and side % strides[0]:
+            raise SpdrfError(
+                f"layer '{layer.name}' needs a crop_size that {strides[0]} divides, not {side}"
+            )
 
 
 def _views_to_cache(pace: Message, faces: int, view_gb: float) -> int:

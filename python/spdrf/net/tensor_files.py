@@ -29,6 +29,9 @@ class _Tensors(Mapping[str, np.ndarray]):
             raise KeyError(name)
         # Anew each time, or every page that was read would stay in this process's memory.
         with safe_open(self._path, "numpy") as file:
+            kind = file.get_slice(name).get_dtype()
+            if kind not in ("F16", "BF16", "F32", "F64"):
+                raise SpdrfError(f"{name} is quantised, as {kind}; give the original weights")
             return np.asarray(file.get_tensor(name), np.float32)
 
     def __contains__(self, name: object) -> bool:
@@ -61,14 +64,16 @@ def read_tensors(path: Path, name: str, config: Json) -> Pretrained:
         tensors = _Tensors(path)
         family = _family_of(tensors, config)
         parameters = family.convert(tensors)
+        first = next(iter(parameters.values()))
+        first[0] = np.ascontiguousarray(first[0][:, ::-1])  # From RGB to BGR.
+        return Pretrained(
+            name, parameters, family.preprocessing(config, tensors), gelu=family.gelu(config)
+        )
     except (SafetensorError, OSError) as error:
         raise SpdrfError(f"{name} is not a {SUFFIX} file, or is cut short ({error})") from error
-    except KeyError as error:
-        raise SpdrfError(f"{name} has no tensor {error}") from error
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        what = f"{name}, or its config.json," if config else name
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise SpdrfError(f"{what} is not as timm or OpenAI would save it: {cause}") from error
     except SpdrfError as error:
         raise SpdrfError(f"{name}: {error}") from error
-    first = next(iter(parameters.values()))
-    first[0] = np.ascontiguousarray(first[0][:, ::-1])  # From RGB to BGR.
-    return Pretrained(
-        name, parameters, family.preprocessing(config, tensors), gelu=family.gelu(config)
-    )

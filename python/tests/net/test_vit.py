@@ -139,14 +139,18 @@ def test_files_that_are_not_a_vit_are_named(weights):
     Path("cut.safetensors").write_bytes(Path(weights).read_bytes()[:100_000])
     save_file({"encoder.weight": np.ones(2)}, "other.safetensors")
     save_file(tensors | {"blocks.0.ls1.gamma": np.ones(WIDTH)}, "scaled.safetensors")
+    save_file(tensors | {"pos_embed": np.ones(5)}, "bent.safetensors")
+    save_file(tensors | {"cls_token": np.ones(WIDTH, np.int8)}, "bytes.safetensors")
     del tensors["blocks.2.mlp.fc1.weight"]
     save_file(tensors, "part.safetensors")
     for name, words in {
         "absent": "no such file",
+        "bent": "is not as timm or OpenAI would save it",
+        "bytes": "cls_token is quantised",
         "cut": "is cut short",
         "other": "they start with encoder.weight",
         "scaled": "ls1.gamma, and so is not a plain ViT",
-        "part": "no tensor 'blocks.2.mlp.fc1.weight'",
+        "part": "it lacks 'blocks.2.mlp.fc1.weight'",
     }.items():
         with pytest.raises(SpdrfError, match=f"^{name}.safetensors.*{words}"):
             read_starting_weights(f"{name}.safetensors")
@@ -166,12 +170,17 @@ def test_later_blocks_are_left_out_and_settings_are_checked(vit):
         -1
     ] == "blocks.2.attn.mix"
     for field, value, words in (
-        ("data.crop_size", "30", "a crop_size that 16 divides, not 30"),
         ("trunk.read_block", "12", "blocks 0 to 11"),
         ("trunk.architecture", "resnet18", "resnet18 has no use for read_block"),
     ):
         with pytest.raises(SpdrfError, match=words):
             load_recipe(vit, ((field, value),))
+
+
+def test_a_side_that_the_patch_does_not_divide_is_refused(vit, weights):
+    edit(vit / "net.prototxt", r"(face|crop)_size: \d+", "")
+    with pytest.raises(SpdrfError, match="a crop_size that 16 divides, not 36"):
+        run(vit, weights, "run")
 
 
 def test_int8_is_recorded_and_its_model_works_in_fp32(vit, weights, spdrf):

@@ -27,19 +27,15 @@ def expanded(net: Message) -> Message:
     """The net, with stock layers in place of each Backbone layer."""
     layers = []
     for each in net.layer:
-        layers += _written_out(each, net) if each.type == BACKBONE else [each]
+        layers += _written_out(each) if each.type == BACKBONE else [each]
     return nets.with_layers(net, layers)
 
 
-def _written_out(backbone: Message, net: Message) -> list[Message]:
+def _written_out(backbone: Message) -> list[Message]:
     settings = backbone.backbone_param
     if len(backbone.bottom) != 1 or len(backbone.top) != 1:
         raise SpdrfError(f"layer '{backbone.name}' takes one bottom and one top")
-    faces = [
-        x.face_param for x in nets.layers_of(net, nets.FACE_DATA) if backbone.bottom[0] in x.top
-    ]
-    sides = {side for x in faces if (side := x.crop_size or x.face_size)}
-    family, builder = family_of(settings.architecture), Builder(settings, sides)
+    family, builder = family_of(settings.architecture), Builder(settings)
     of_others = {name for each in families() for name in each.fields}.difference(family.fields)
     if unread := of_others.intersection(field.name for field, _ in settings.ListFields()):
         raise SpdrfError(f"{settings.architecture} has no use for {' or '.join(sorted(unread))}")

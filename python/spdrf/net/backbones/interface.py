@@ -16,9 +16,8 @@ Tensors = Mapping[str, np.ndarray]  # Under the names that their file gives them
 class Builder:
     """Each method adds a layer, and returns its top."""
 
-    def __init__(self, settings: Message, sides: Collection[int]) -> None:
+    def __init__(self, settings: Message) -> None:
         self.settings = settings  # The layer's backbone_param.
-        self.sides = sides  # Of the images, where the net says.
         self.layers: list[tuple[Message, int]] = []  # With the number of each one's blobs.
 
     def add(

@@ -43,6 +43,8 @@ NAMES = (
 PATTERN = rf"vit_({'|'.join(SIZES)})_patch(\d+)(_clip)?(?:_quickgelu)?_(\d+)"
 CLIP_INPUT = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
+QUICK_TAGS, EXACT_TAGS = "openai|metaclip_.*", "laion2b.*|datacomp.*|.*_ft_.*"
+
 OPENAI_PREFIX = "visual."
 # timm's name for each part of OpenAI's names.
 TIMM_FOR_OPENAI = {
@@ -59,6 +61,12 @@ TIMM_FOR_OPENAI = {
     "c_proj": "fc2",
 }
 BLOCK_LAYERS = "norm1", "attn.qkv", "attn.proj", "norm2", "mlp.fc1", "mlp.fc2"
+
+# Those that it loads, and those after the last block.
+PLAIN_TENSORS = (
+    rf"(patch_embed.proj|norm_pre|blocks\.\d+\.({'|'.join(BLOCK_LAYERS)}))\.(weight|bias)"
+    r"|cls_token|pos_embed|proj|(norm|fc_norm|ln_post|head|pre_logits)\..*"
+)
 
 
 def shape_of(architecture: str) -> Shape:
@@ -77,11 +85,6 @@ class Vit(Family):
             raise SpdrfError(
                 f"read_block must name blocks 0 to {shape.blocks - 1}, each at most once"
             )
-        for side in net.sides:
-            if side % shape.patch:
-                raise SpdrfError(
-                    f"{architecture} needs a crop_size that {shape.patch} divides, not {side}"
-                )
         usual = proto.GELUParameter.QUICK if shape.clip else proto.GELUParameter.EXACT
         gelu = {"form": settings.gelu if settings.HasField("gelu") else usual}
         epsilon = {} if shape.clip else {"epsilon": 1e-6}
@@ -131,11 +134,7 @@ class Vit(Family):
 
     def convert(self, tensors: Tensors) -> Parameters:
         names = _timm_names(tensors)
-        if foreign := [
-            x
-            for x in names
-            if re.match(r"reg_token|dist_token|blocks\.0\.(ls_?\d|gamma|attn\.[qk]_)", x)
-        ]:
+        if foreign := [x for x in names if not re.fullmatch(PLAIN_TENSORS, x)]:
             raise SpdrfError(f"it has {foreign[0]}, and so is not a plain ViT")
         blocks = [x.removesuffix(".norm1.weight") for x in names if x.endswith(".norm1.weight")]
         modules = ["patch_embed.proj", *["norm_pre"] * ("norm_pre.weight" in names)]
@@ -153,10 +152,10 @@ class Vit(Family):
 
     def gelu(self, config: Json) -> str | None:
         # timm gives one name to CLIP's shapes, whichever GELU their weights need.
-        tag = config.get("pretrained_cfg", {}).get("tag", "")
-        if tag == "openai" or "quickgelu" in config.get("architecture", ""):
+        tag = config.get("pretrained_cfg", {}).get("tag") or ""
+        if "quickgelu" in config.get("architecture", "") or re.fullmatch(QUICK_TAGS, tag):
             return "QUICK"
-        return "EXACT" if tag.startswith(("laion", "datacomp")) else None
+        return "EXACT" if re.fullmatch(EXACT_TAGS, tag) else None
 
 
 def _is_openais(tensors: Tensors) -> bool:
