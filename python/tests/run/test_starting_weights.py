@@ -9,10 +9,10 @@ import huggingface_hub
 import numpy as np
 import pytest
 from conftest import altered, append, edit, picture, predictions
+from safetensors.numpy import save_file
 
 from spdrf import Model, SpdrfError, predict, train
 from spdrf.data.synthetic import synthetic_faces
-from spdrf.net import hub
 from spdrf.run.run_folder import RunFolder
 from spdrf.run.starting_weights import read_starting_weights
 
@@ -161,9 +161,8 @@ def test_a_hubs_revision_is_asked_for_and_recorded(recipe, faces, monkeypatch):
     config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.2] * 3}}
     Path("snapshots/c0ffee/config.json").write_text(json.dumps(config))
     first = np.random.default_rng(0).normal(0, 0.2, (16, 3, 3, 3)).astype(np.float32)
-    monkeypatch.setattr(
-        hub, "load_file", lambda _: {"conv1.weight": first, "conv1.bias": first[:, 0, 0, 0].copy()}
-    )
+    tensors = {"conv1.weight": first, "conv1.bias": first[:, 0, 0, 0].copy()}
+    save_file(tensors, "snapshots/c0ffee/model.safetensors")
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     results = train(faces.file, recipe, "run", weights="hf:a/b@v2", methods="drf", quiet=True)
     assert asked == [("a/b", "v2"), ("a/b", "c0ffee")]
