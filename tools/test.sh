@@ -8,6 +8,7 @@ all=""
 [[ ${1:-} != --all ]] || { all=yes && shift; }
 tools/setup.sh test
 cmake --build "$build" --target layer_tests --parallel "$(nproc)"
+"$venv/bin/python" -m compileall -q python/spdrf # For the many commands that tests start.
 export SPDRF_TEST_NETS=$build/nets
 rm -rf "$SPDRF_TEST_NETS" && mkdir "$SPDRF_TEST_NETS"
 for recipe in prototxt/*/; do
