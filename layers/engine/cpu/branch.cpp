@@ -8,7 +8,7 @@ namespace caffe {
 namespace {
 
 // Samples are taken together up to this many tokens, so that fetching a panel is worth its time.
-constexpr int kGroupTokens = 200;
+constexpr int kGroupTokens = 320;
 // The tokens whose scores are held at once, and those of one task of light work.
 constexpr int kQueryRows = 48, kLightRows = 32;
 
