@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16.
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -20,6 +19,8 @@ class _Tensors(Mapping[str, np.ndarray]):
     """Each is read when it is asked for: half of CLIP's file is for text."""
 
     def __init__(self, path: Path) -> None:
+        import ml_dtypes  # noqa: F401  It teaches NumPy bfloat16, which few commands need.
+
         self._path = path
         with safe_open(path, "numpy") as file:
             self._names = dict.fromkeys(file.keys())

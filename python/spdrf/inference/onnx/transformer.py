@@ -1,7 +1,6 @@
 """A vision transformer's layers, in ONNX operators."""
 
 import math
-from copy import deepcopy
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def tokens(call: Call) -> str:
 
 def _of_blank_patches(call: Call) -> np.ndarray:
     """The class token and the positions, as the layer itself resizes them."""
-    layer, shape = deepcopy(call.layer), {"shape": [{"dim": [1, *call.bottom[1:]]}]}
+    layer, shape = call.layer, {"shape": [{"dim": [1, *call.bottom[1:]]}]}
     blank = proto.LayerParameter(name="spdrf/in", type="Input", top=layer.bottom, input_param=shape)
     net = backend.make_net(proto.NetParameter(layer=[blank, layer], state={"phase": "TEST"}))
     backend.set_parameters(net, {layer.name: call.values})
