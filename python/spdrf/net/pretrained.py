@@ -21,11 +21,11 @@ class Pretrained:
     name: str
     parameters: Parameters
     preprocessing: Preprocessing | None = None  # Where their source says.
-    # These four are known for weights of ours.
+    origin: str = ""  # Their method and fold, or what their file was taken for.
+    # These three are known for weights of ours.
     framing: Framing | None = None
     seen: Seen | None = None
     target: Target = Target()  # noqa: RUF009  It is frozen.
-    origin: str = ""  # Their method and fold.
     space: FeatureSpace | None = None  # If they read features.
     gelu: str | None = None  # The form that they were trained with, where their source says.
     revision: str | None = None  # The commit, for those from a hub.

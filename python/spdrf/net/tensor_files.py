@@ -52,8 +52,8 @@ def _family_of(tensors: _Tensors, config: Json) -> Family:
         if family.recognises(tensors):
             return family
     raise SpdrfError(
-        "its tensors are not named as timm names a VGG, a ResNet or a ViT, or as OpenAI names a "
-        f"ViT; they start with {', '.join(list(tensors)[:3]) or 'nothing'}"
+        "its tensors are not named as timm names a VGG, a ResNet or a ViT, as OpenAI names a ViT, "
+        f"or as in vgg_face_dag; they start with {', '.join(list(tensors)[:3]) or 'nothing'}"
     )
 
 
@@ -67,14 +67,13 @@ def read_tensors(path: Path, name: str, config: Json) -> Pretrained:
         parameters = family.convert(tensors)
         first = next(iter(parameters.values()))
         first[0] = np.ascontiguousarray(first[0][:, ::-1])  # From RGB to BGR.
-        return Pretrained(
-            name, parameters, family.preprocessing(config, tensors), gelu=family.gelu(config)
-        )
+        preprocessing, origin = family.preprocessing(config, tensors), family.origin(tensors)
+        return Pretrained(name, parameters, preprocessing, origin=origin, gelu=family.gelu(config))
     except (SafetensorError, OSError) as error:
         raise SpdrfError(f"{name} is not a {SUFFIX} file, or is cut short ({error})") from error
     except (LookupError, ValueError, TypeError, AttributeError) as error:
         what = f"{name}, or its config.json," if config else name
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise SpdrfError(f"{what} is not as timm or OpenAI would save it: {cause}") from error
+        raise SpdrfError(f"{what} is not as its makers would save it: {cause}") from error
     except SpdrfError as error:
         raise SpdrfError(f"{name}: {error}") from error

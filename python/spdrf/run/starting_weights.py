@@ -6,11 +6,12 @@ from pathlib import Path
 from spdrf.base.errors import SpdrfError
 from spdrf.base.files import read_json
 from spdrf.data.identities import Seen
-from spdrf.net import backend, hub, nets, tensor_files
+from spdrf.net import backend, hub, keras_files, nets, tensor_files
 from spdrf.net.model_card import ModelCard, TrunkCard, read_card
 from spdrf.net.pretrained import Pretrained
 from spdrf.run.run_folder import CONSTANT_LAYERS, RunFolder
 from spdrf.run.stored_model import BUILT_IN, model_at, open_model
+from spdrf.run.unread_weights import refuse_if_unread
 
 _last_read: dict[str, Pretrained] = {}  # By its digest.
 
@@ -20,6 +21,9 @@ def read_starting_weights(source: str, recipes_own: str | None = None) -> Pretra
         found = hub.download(source)
         return replace(found, address=f"{source.partition('@')[0]}@{found.revision}")
     path = Path(source)
+    refuse_if_unread(path)
+    if path.suffix.lower() in keras_files.SUFFIXES and not path.is_dir():
+        return replace(keras_files.read_vgg_face(path), address=str(path.absolute()))
     if path.suffix.lower() == tensor_files.SUFFIX:
         beside = path.with_name("config.json")  # As timm saves a model.
         config = read_json(beside) if path.name in hub.file_names() and beside.is_file() else {}

@@ -147,7 +147,7 @@ def test_files_that_are_not_a_vit_are_named(weights):
     save_file(tensors, "part.safetensors")
     for name, words in {
         "absent": "no such file",
-        "bent": "is not as timm or OpenAI would save it",
+        "bent": "is not as its makers would save it",
         "bytes": "cls_token is quantised",
         "cut": "is cut short",
         "other": "they start with encoder.weight",

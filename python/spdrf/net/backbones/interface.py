@@ -68,6 +68,10 @@ class Family(ABC):
         own = config.get("pretrained_cfg")
         return preprocessing_of(own["mean"], own["std"]) if own else None
 
+    def origin(self, tensors: Tensors) -> str:
+        """What the run tells the user that it took the file for, where only its names show that."""
+        return ""
+
     def gelu(self, config: Json) -> str | None:
         """The form of GELU that the weights were trained with, where that is certain."""
         return None

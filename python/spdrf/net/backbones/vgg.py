@@ -2,8 +2,11 @@
 
 import re
 
+from spdrf.base.errors import SpdrfError
+from spdrf.base.files import Json
 from spdrf.net.backbones.interface import Builder, Family, Tensors
 from spdrf.net.backend import Parameters
+from spdrf.net.views import Preprocessing
 
 WIDTHS = 64, 128, 256, 512, 512
 DEPTHS = {
@@ -12,6 +15,13 @@ DEPTHS = {
     "vgg16": (2, 2, 3, 3, 3),
     "vgg19": (2, 2, 4, 4, 4),
 }
+CAFFE_NAME = r"conv\d_\d|fc[67]"
+VGG_FACE_INPUT = Preprocessing(mean=(93.5940, 104.7624, 129.1863), scale=(1.0,))
+
+
+def _is_vgg_face_dag(tensors: Tensors) -> bool:
+    """Albanie's port of VGG-FACE to PyTorch, which keeps Caffe's names but reads RGB."""
+    return "conv1_1.weight" in tensors and "conv5_3.weight" in tensors
 
 
 class Vgg(Family):
@@ -32,9 +42,26 @@ class Vgg(Family):
         return blob
 
     def recognises(self, tensors: Tensors) -> bool:
-        return "pre_logits.fc1.weight" in tensors and "features.1.running_mean" not in tensors
+        is_timms = "pre_logits.fc1.weight" in tensors and "features.1.running_mean" not in tensors
+        return is_timms or _is_vgg_face_dag(tensors)
+
+    def preprocessing(self, config: Json, tensors: Tensors) -> Preprocessing | None:
+        by_names = VGG_FACE_INPUT if _is_vgg_face_dag(tensors) else None
+        return super().preprocessing(config, tensors) or by_names
+
+    def origin(self, tensors: Tensors) -> str:
+        return "taken for vgg_face_dag, which reads RGB" if _is_vgg_face_dag(tensors) else ""
 
     def convert(self, tensors: Tensors) -> Parameters:
+        if _is_vgg_face_dag(tensors):
+            if any(key.endswith(".running_mean") for key in tensors):
+                raise SpdrfError("it has batch normalisation, and so is not vgg_face_dag")
+            names = sorted({key.partition(".")[0] for key in tensors})
+            return {
+                name: [tensors[f"{name}.weight"], tensors[f"{name}.bias"]]
+                for name in names
+                if re.fullmatch(CAFFE_NAME, name)
+            }
         places = sorted(
             int(m[1]) for key in tensors if (m := re.fullmatch(r"features\.(\d+)\.bias", key))
         )
