@@ -8,6 +8,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cudnn/lib)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 option(SPDRF_CUDA "Build for the GPU too (tools/setup.sh turns this on where it finds nvcc 13)" OFF)
+option(SPDRF_OPENCV "Build Caffe's layers and tools that decode images" OFF)
 
 include(layers/caffe_source.cmake)
 include(layers/boost_python.cmake)
@@ -107,6 +108,8 @@ if(SPDRF_CUDA)
 else()
   target_compile_definitions(stock PUBLIC CPU_ONLY)
 endif()
+
+include(layers/opencv.cmake)
 
 add_executable(caffe_tool ${CAFFE}/tools/caffe.cpp layers/tool/lean_nets.cpp)
 set_target_properties(caffe_tool PROPERTIES OUTPUT_NAME caffe)

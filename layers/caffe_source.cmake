@@ -64,7 +64,7 @@ file(WRITE ${staging}/src/caffe/proto/caffe.proto "${proto}")
 
 # Unchanged files keep their dates, so that nothing recompiles without need.
 file(GLOB_RECURSE files RELATIVE ${staging} ${staging}/include/* ${staging}/src/caffe/*
-     ${staging}/python/caffe/*.py ${staging}/python/caffe/*.cpp ${staging}/tools/caffe.cpp)
+     ${staging}/python/caffe/*.py ${staging}/python/caffe/*.cpp ${staging}/tools/*.cpp)
 foreach(file ${files} LICENSE)
   cmake_path(GET file PARENT_PATH folder)
   file(MAKE_DIRECTORY ${CAFFE}/${folder})

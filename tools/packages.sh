@@ -16,5 +16,9 @@ if [[ $(uname -m) == x86_64 ]]; then
   conda_packages+=(libxsmm=1.17) # As Debian's. Version 2 has another interface.
 fi
 
+# For SPDRF_OPENCV=ON.
+apt_opencv=(libopencv-imgcodecs-dev libopencv-imgproc-dev)
+conda_opencv=('libopencv=*=headless*')
+
 # For the test of the report. conda-forge has no Chromium.
 browser_packages=(chromium chromium-driver)

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds what has changed; returns at once when neither is needed.
 #   setup.sh [test] [lint] [wheel]     also install those groups of pyproject.toml
-# SPDRF_CUDA=ON|OFF and SPDRF_TOOLCHAIN=apt|conda override its choices. SPDRF_VENV and SPDRF_BUILD
-# move the two folders that it writes.
+# SPDRF_CUDA=ON|OFF and SPDRF_TOOLCHAIN=apt|conda override its choices, and SPDRF_OPENCV=ON adds
+# Caffe's code that decodes images. SPDRF_VENV and SPDRF_BUILD move the two folders that it writes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source tools/paths.sh
@@ -23,6 +23,12 @@ system_has_nvidia_libraries() {
     /sbin/ldconfig -p | grep libcudnn.so.9 >/dev/null
 }
 
+# Like that of CUDA, this choice holds for later commands.
+built_opencv=$(cat "$build/opencv-choice" 2>/dev/null || echo OFF)
+opencv=${SPDRF_OPENCV:-$built_opencv}
+[[ $opencv == ON || $opencv == OFF ]] || fail "SPDRF_OPENCV must be ON or OFF, not '$opencv'"
+[[ $opencv == OFF ]] || apt_packages+=("${apt_opencv[@]}") conda_packages+=("${conda_opencv[@]}")
+
 choose_toolchain
 nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" || true)
 cuda=OFF
@@ -40,7 +46,7 @@ exec 9>"$build/setup.lock"
 flock 9
 
 stamp=$venv/built-cuda-$cuda.stamp
-if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
+if [[ ! -f $stamp || $opencv != "$built_opencv" || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
   tools/packages.sh -path layers/tests -prune -o -newer "$stamp" -print -quit) ]]; then
   install_toolchain
   use_toolchain
@@ -53,11 +59,13 @@ if [[ ! -f $stamp || $(find CMakeLists.txt pyproject.toml layers python/spdrf/ne
   fi
   install_group build
   if [[ $cuda == ON ]] && ! system_has_nvidia_libraries; then install_group cuda; fi
-  say "building Caffe and our layers (CUDA $cuda; minutes the first time; log: $build/build.log)"
+  say "building Caffe and our layers (CUDA $cuda, OpenCV $opencv; minutes the first time; log: $build/build.log)"
   rm -f "$venv"/built-cuda-*.stamp
+  echo "$opencv" >"$build/opencv-choice"
   touch "$build/started.stamp"
   if ! CUDACXX=$nvcc CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) "$venv/bin/pip" install --verbose \
-    --no-build-isolation --editable ".[pycaffe,sklearn]" "-Cbuild-dir=$build" "-Ccmake.define.SPDRF_CUDA=$cuda" \
+    --no-build-isolation --editable ".[pycaffe,sklearn]" "-Cbuild-dir=$build" \
+    "-Ccmake.define.SPDRF_CUDA=$cuda" "-Ccmake.define.SPDRF_OPENCV=$opencv" \
     >"$build/build.log" 2>&1; then
     grep -E -A6 'error|Error' "$build/build.log" | head -n 60 >&2
     fail "the build failed; all of its output is in $build/build.log"

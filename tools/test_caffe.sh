@@ -11,7 +11,7 @@ cd "$build/caffe-source" # They read their data from there.
 export OMP_NUM_THREADS=1 # Their blobs are tiny.
 export NVIDIA_TF32_OVERRIDE=0 # Their bounds are those of fp32.
 on_gpu='*GPU*:*Gpu*:*/2.*:*/3.*:CommonTest.TestBrewMode'
-# It makes one layer of every type, but our ImageData is an error that points to FaceData.
+# It makes one layer of every type, but without OpenCV our ImageData is an error.
 left_out='LayerFactoryTest/*.TestCreateLayer'
 filter=$on_gpu-$left_out runner=()
 [[ $device != cpu ]] || filter=-$on_gpu:$left_out

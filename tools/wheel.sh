@@ -7,7 +7,7 @@ out=$(realpath -m "${1:-dist}")
 source "$(dirname "$0")/paths.sh"
 cd "$root"
 export SPDRF_TOOLCHAIN=apt # The licences come from Debian's packages.
-export SPDRF_CUDA=${SPDRF_CUDA:-OFF}
+export SPDRF_CUDA=${SPDRF_CUDA:-OFF} SPDRF_OPENCV=OFF
 export SPDRF_BUILD=$build/wheel-cuda-$SPDRF_CUDA
 export SPDRF_VENV=$SPDRF_BUILD/venv
 tools/setup.sh wheel

@@ -169,8 +169,8 @@ def prepare(**arguments: Any) -> None:
     "--method",
     "methods",
     metavar="NAME[,NAME...]",
-    help="drf, sp, sp-capped, drf-long, sp-crossfit, drf-median, sp-authors, spu, dldl, l1, "
-    "drf-oracle, drf-median-oracle, or the recipe's own.  [default: the recipe's]",
+    help="drf, sp, sp-capped, drf-long, drf-capped, sp-crossfit, drf-median, sp-authors, spu, "
+    "dldl, l1, drf-oracle, drf-median-oracle, or the recipe's own.  [default: the recipe's]",
 )
 @click.option(
     "--protocol",

@@ -3,6 +3,8 @@ import hashlib
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cv2
@@ -110,6 +112,12 @@ def label_file(name, first_seed=0, **columns):
     with Path(name).open("w", newline="") as file:
         csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
     return name
+
+
+def in_a_shell(command, **options):
+    """With this environment's commands on PATH."""
+    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    return subprocess.run(command, shell=True, env=tools, capture_output=True, text=True, **options)
 
 
 def append(path, text):

@@ -72,7 +72,9 @@ def in_keras(source: nn.Sequential, side: int) -> keras.Model:
         elif not isinstance(layer, nn.ReLU):
             weight, bias = layer.weight.numpy(), layer.bias.numpy()
             if name in CONVOLUTIONS:
-                own = keras.layers.Conv2D(len(bias), 3, padding="same", activation="relu", name=name)
+                own = keras.layers.Conv2D(
+                    len(bias), 3, padding="same", activation="relu", name=name
+                )
                 kernel = np.einsum("oiyx->yxio", weight[:, ::-1] if name == "conv1_1" else weight)
             else:
                 own = keras.layers.Dense(len(bias), activation="relu", name=name)

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -286,12 +285,6 @@ def random_state() -> str:
 
 def resume_at(solver: Solver, steps: int, random_state: str) -> None:
     _caffe.resume_at(solver, steps, random_state)
-
-
-def run_caffe_tool() -> None:
-    """The `caffe` command: BVLC's own tool, which is installed beside libcaffe."""
-    tool = str(Path(_caffe.__file__).with_name("caffe"))
-    os.execv(tool, [tool, *sys.argv[1:]])
 
 
 def on_gpu() -> bool:

@@ -13,7 +13,7 @@ from spdrf.net.backend import Parameters
 from spdrf.net.pretrained import Pretrained
 
 SUFFIXES = ".h5", ".hdf5"
-WANTED = "the only .h5 weights that are read are keras-vggface's rcmalli_vggface_tf_vgg16.h5 and its notop"
+WANTED = "of .h5 files, --weights takes only keras-vggface's VGG-16"
 # Other HDF5 files that people give, by a name at their top.
 OTHERS = {
     "vars": "a .weights.h5 of Keras 3, which drops the layers' names",
@@ -78,7 +78,9 @@ def _in_caffes_layout(stored: Parameters) -> Parameters:
     for name, (kernel, bias) in stored.items():
         if name.startswith("conv"):
             if kernel.shape[:3] != (3, 3, channels):
-                raise ValueError(f"{name} has shape {kernel.shape}, not (3, 3, {channels}, outputs)")
+                raise ValueError(
+                    f"{name} has shape {kernel.shape}, not (3, 3, {channels}, outputs)"
+                )
             channels, ours = kernel.shape[3], kernel.transpose(3, 2, 0, 1)
         elif name == "fc6":  # Keras flattens a map place by place, and Caffe channel by channel.
             inputs, outputs = kernel.shape

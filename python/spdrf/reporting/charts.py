@@ -30,12 +30,13 @@ METHODS = {
     "sp-capped": ("SP-DRFs, capped", "#009E73", "^", "-."),
     "sp-crossfit": ("SP-DRFs, cross-fitted", "#D55E00", "D", "-"),
     "drf-long": ("DRFs, equal steps", "#777777", "x", ":"),
+    "drf-capped": ("DRFs, capped", "#E69F00", "d", ":"),
     "drf-median": ("DRFs, median", "#882255", "v", "--"),
     "drf-oracle": ("DRFs, oracle", "#999999", "+", "-."),
     "drf-median-oracle": ("DRFs, median, oracle", "#BBBBBB", "1", ":"),
     "sp-authors": ("SP-DRFs, authors' code", "#56B4E9", "<", "--"),
     "spu": ("SPUDRFs", "#CC79A7", ">", "-"),
-    "dldl": ("DLDL", "#E69F00", "P", "-."),
+    "dldl": ("DLDL", "#332288", "P", "-."),
     "l1": ("L1", "#999933", "*", ":"),
 }
 OTHER_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
@@ -81,7 +82,7 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     rows, columns = math.ceil(len(titles) / PANELS_A_ROW), min(len(titles), PANELS_A_ROW)
     figure = Figure((COLUMN_INCHES, rows * PANEL_HEIGHT))
-    figure.subplots_adjust(0.16, 0.28 / rows, right, 1 - 0.15 / rows, wspace=0.4, hspace=0.75)
+    figure.subplots_adjust(0.18, 0.28 / rows, right, 1 - 0.15 / rows, wspace=0.45, hspace=0.75)
     return figure, [
         figure.add_subplot(
             rows,

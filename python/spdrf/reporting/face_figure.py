@@ -42,8 +42,8 @@ def paces_with_faces(run: ReportedRun, method: str) -> Figure | None:
             axes.text(0.5, -0.04, caption, ha="center", va="top", size=6, transform=axes.transAxes)
     below = 1 - (TOP + FACES_A_PACE * (FACE + CAPTION) + 0.1) / HEIGHT
     figure.text(0.5, below, "Label / prediction", ha="center", size=6)
-    axes = charts.gridded(figure, (0.16, 0.09, 0.81, below - 0.11), "Pace", f"Test MAE{run.unit}")
-    figures.plot_paces(
-        axes, run, [x for x in ("drf", "drf-long", method) if x in run.results.outcomes]
+    axes = charts.gridded(
+        figure, (0.16, 0.09, 0.81, below - 0.11), figures.PACE, f"Test MAE{run.unit}"
     )
+    figures.plot_paces(axes, run, [x for x in ("drf-long", method) if x in run.results.outcomes])
     return charts.with_legend(figure, axes)

@@ -1,7 +1,6 @@
 """The figures of one run. Each returns None where a run has nothing to show."""
 
-from collections.abc import Sequence
-from statistics import NormalDist
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,37 +10,42 @@ from matplotlib.ticker import MaxNLocator
 from spdrf.reporting import charts
 from spdrf.reporting.reported_run import ReportedRun
 from spdrf.run.curves import Curves
+from spdrf.run.outcomes import Outcome
 from spdrf.stats import metrics
 from spdrf.stats.intervals import LEVEL
 from spdrf.stats.scores import Values
 
+PACE = "Pace (0 is pre-training)"
+
 
 def mae_by_pace(run: ReportedRun) -> Figure | None:
-    if not any(
-        len(run.results.methods[name].method.own_paces) > 1 for name in run.results.outcomes
-    ):
+    paced = [x for x in _outcomes(run) if len(run.results.methods[x].method.modelled) > 1]
+    if not paced:
         return None
-    figure, axes = charts.chart("Pace", f"Test MAE{run.unit}")
-    plot_paces(axes, run, list(run.results.outcomes))
+    figure, axes = charts.chart(PACE, f"Test MAE{run.unit}")
+    plot_paces(axes, run, paced)
     return charts.with_legend(figure, axes)
 
 
 def plot_paces(axes: Axes, run: ReportedRun, methods: Sequence[str]) -> None:
-    for name, style in charts.styles(methods):
-        paces = list(
-            zip(
-                *(fold["paces"] for fold in run.results.methods[name].figures["folds"]), strict=True
-            )
-        )
-        rows = [[row for row in pace if row["n"]] for pace in paces]
-        maes = [
-            np.average([x["mae"] for x in each], weights=[x["n"] for x in each]) for each in rows
-        ]
-        if run.results.methods[name].method.own_paces == [0]:
+    """A band is the interval of the paired change since a curve's first point.
+
+    That of the error itself would be as wide at every pace, and would hide a certain change.
+    """
+    for name, style in _styles(run, ["drf"] * ("drf" in run.results.outcomes) + list(methods)):
+        own = run.results.methods[name]
+        if name == "drf":
             style["marker"] = ""
-            axes.axhline(maes[0], **style)
-        else:
-            axes.plot([pace[0]["pace"] for pace in paces], maes, **style)
+            axes.axhline(own.figures["mae"], **style)
+            continue
+        assert own.curves
+        errors = own.curves.errors(own.outcome)
+        axes.plot(list(errors), [each.mean() for each in errors.values()], **style)
+        first, people = next(iter(errors.values())), own.people()
+        changes = [metrics.bootstrap(each - first, people) for each in errors.values()]
+        if all(changes):
+            bounds = first.mean() + np.array(changes).T
+            axes.fill_between(list(errors), *bounds, color=style["color"], alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
@@ -66,7 +70,7 @@ def cs_curves(run: ReportedRun) -> Figure | None:
     if all(each.figures.get("cs5") is None for each in run.results.methods.values()):
         return None
     figure, axes = charts.chart(f"Error level{run.unit}", "Cumulative score, %")
-    for name, style in charts.styles(run.results.outcomes):
+    for name, style in _styles(run, _outcomes(run)):
         errors = run.results.outcomes[name].errors
         axes.plot(range(11), [metrics.cumulative_score(errors, x) for x in range(11)], **style)
     axes.set(ylim=(0, 101), xticks=range(11))
@@ -74,13 +78,11 @@ def cs_curves(run: ReportedRun) -> Figure | None:
 
 
 def error_by_age(run: ReportedRun) -> Figure | None:
-    return _by_age(run, "MAE", {name: x.errors for name, x in run.results.outcomes.items()})
+    return _by_age(run, f"MAE{run.unit}", {name: x.errors for name, x in _outcomes(run).items()})
 
 
 def coverage_by_age(run: ReportedRun) -> Figure | None:
-    covered = {
-        name: x.covered for name, x in run.results.outcomes.items() if not np.isnan(x.low).any()
-    }
+    covered = {name: x.covered for name, x in _outcomes(run).items() if not np.isnan(x.low).any()}
     if figure := _by_age(run, "Labels inside the interval, %", covered, "lower left"):
         figure.axes[0].axhline(100 * LEVEL, color="grey", linestyle=":", zorder=0)
         figure.axes[0].set_ylim(-2, 102)
@@ -88,17 +90,13 @@ def coverage_by_age(run: ReportedRun) -> Figure | None:
 
 
 def selected_ages(run: ReportedRun) -> Figure | None:
-    paced = {
-        name: x
-        for name, x in _curves(run).items()
-        if x.method.selects and len(x.method.own_paces) > 1
-    }
+    paced = {name: x for name, x in _curves(run).items() if x.method.selects and len(x.paces) > 1}
     if not paced:
         return None
     figure, panels = charts.panels(list(paced), "Pace", "Training label", right=0.8)
     for curves, axes in zip(paced.values(), panels, strict=True):
         edges, shares = curves.selected()
-        across = curves.method.own_paces[0] + np.arange(len(shares) + 1) - 0.5
+        across = curves.paces[0] + np.arange(len(shares) + 1) - 0.5
         mesh = axes.pcolormesh(across, edges, shares.T, vmin=0, vmax=100, cmap="viridis")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     bar = figure.add_axes((0.84, 0.25, 0.02, 0.6))
@@ -106,27 +104,20 @@ def selected_ages(run: ReportedRun) -> Figure | None:
     return figure
 
 
-def leaves(run: ReportedRun) -> Figure | None:
-    mixtures = {name: found for name, each in _curves(run).items() if (found := each.leaves())}
-    if not mixtures:
-        return None
-    figure, panels = charts.panels(list(mixtures), "Label", "Density")
-    for (name, style), axes in zip(charts.styles(mixtures), panels, strict=True):
-        target, means, variances = mixtures[name]
-        spreads = np.sqrt(variances)
-        deviations = np.linspace(-3, 3, 31)
-        bell = np.array([*map(NormalDist().pdf, deviations), np.nan])  # NaN lifts the pen.
-        at = means[:, None] + spreads[:, None] * np.append(deviations, np.nan)
-        if target.root:
-            at[at < spreads[:, None]] = np.nan  # The density has a pole at 0.
-        density = bell / spreads[:, None] / target.stretch(at)
-        axes.plot(target.label(at).ravel(), density.ravel(), color=style["color"], linewidth=0.5)
-        axes.set_ylim(0)
-    return figure
-
-
 def _curves(run: ReportedRun) -> dict[str, Curves]:
-    return {name: each.curves for name, each in run.results.methods.items() if each.curves}
+    return {name: found for name in run.distinct if (found := run.results.methods[name].curves)}
+
+
+def _outcomes(run: ReportedRun) -> dict[str, Outcome]:
+    distinct = run.distinct
+    return {name: each for name, each in run.results.outcomes.items() if name in distinct}
+
+
+def _styles(run: ReportedRun, methods: Iterable[str]) -> Iterator[tuple[str, charts.Style]]:
+    """One line stands for a method and for its repeat."""
+    repeated = run.results.repeats.values()
+    for name, style in charts.styles(methods):
+        yield name, style | {"label": f"{style['label']} (= capped)"} if name in repeated else style
 
 
 def _by_age(
@@ -140,7 +131,7 @@ def _by_age(
     edges = metrics.age_group_edges(
         np.concatenate([run.results.outcomes[name].label for name in values])
     )
-    for name, style in charts.styles(values):
+    for name, style in _styles(run, values):
         axes.plot(
             metrics.means_by_group(values[name], run.results.outcomes[name].label, edges), **style
         )

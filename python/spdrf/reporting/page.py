@@ -9,30 +9,28 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from spdrf.base.errors import SpdrfError
-from spdrf.base.files import Json
+from spdrf.base.files import Json, write_csv
 from spdrf.base.outputs import Outputs
-from spdrf.reporting import charts, comparisons, differences, figures, published, table
+from spdrf.reporting import charts, comparisons, differences, figures, latex, published, table
 from spdrf.reporting.face_figure import paces_with_faces
 from spdrf.reporting.reported_run import ReportedRun
 
 MOST_RUNS_IN_FULL = 4
 FIGURES = [
     (figures.mae_by_pace, "MAE by pace",
-     "Over all finished folds; it chooses nothing. A level line has no paces. A cross-fitting "
-     "round shows the mean of its models."),
+     "The test error over all finished folds, which chooses nothing. A band is the 95% interval of "
+     "the paired change since pre-training, so the change is certain where the band leaves that "
+     "level. It needs 20 test people."),
     (figures.training_loss, "Training loss",
      "The mean over folds, with every other pace shaded. A pace's loss is of the samples that it "
-     "selected. losses.csv has each solver run."),
+     "selected, so it rises as harder ones enter. Cross-fitting's rounds are only in losses.csv."),
     (figures.cs_curves, "Cumulative score", "The share of test errors of at most each level."),
-    (figures.error_by_age, "Error by {age} group",
-     "FAIR, in the table, is the mean over pairs of these groups of the lesser error over the "
-     "greater."),
+    (figures.error_by_age, "Error by {age} group", "These are the groups that FAIR compares."),
     (figures.coverage_by_age, "Coverage of the 90% intervals",
      "An interval is calibrated by the predicted {age}, so rare true {age}s can fall short. Wrong "
      "training labels widen the intervals of every method that does not cross-fit."),
     (figures.selected_ages, "The {age}s selected at each pace",
      "The share of each {age} group that a pace trains on, in the first fold."),
-    (figures.leaves, "The leaves' distributions", "The first tree of the first fold's model."),
 ]  # fmt: skip
 OF_PREDICTIONS = figures.cs_curves, figures.error_by_age, figures.coverage_by_age
 
@@ -46,9 +44,9 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
         table.as_text(rows, settings, counted),
         table.groups_as_text(groups, counted),
     )
-    table.write_tables("table", rows, text, outputs)
+    _write_table("table", rows, latex.of_methods(runs, rows, settings), outputs)
     if groups:
-        table.write_tables("groups", groups, groups_text, outputs)
+        _write_table("groups", groups, latex.of_groups(groups, counted), outputs)
     by_prefix = {
         f"run{number}-" if len(runs) > 1 else "": run for number, run in enumerate(runs, 1)
     }
@@ -82,8 +80,16 @@ def contents(runs: Sequence[ReportedRun], outputs: Outputs, faces: bool) -> Json
         "seeds": table.seed_rows(trained),
         "noise": noise,
         "swept": {name: figure for name, figure in swept.items() if figure},
-        "benchmarks": [_beside(x, on_faces) for x in published.BENCHMARKS if on_faces],
+        "benchmarks": [found for x in published.BENCHMARKS if (found := _beside(x, on_faces))],
+        "look_alikes": [(run, sizes) for run in on_faces if (sizes := published.other_sizes(run))],
+        "printed_name": charts.printed_name,
     }
+
+
+def _write_table(name: str, rows: Sequence[Json], in_latex: str, outputs: Outputs) -> None:
+    with outputs.writing(f"{name}.csv") as scratch:
+        write_csv(scratch, list(rows[0]) if rows else [], (row.values() for row in rows))
+    outputs.write_text(f"{name}.tex", in_latex)
 
 
 def _save_faces(runs: dict[str, ReportedRun], outputs: Outputs) -> None:
@@ -118,18 +124,8 @@ def _saved(figure: Figure | None, outputs: Outputs, name: str) -> Json | None:
     return {"pdf": f"figures/{name}.pdf", "svg": base64.b64encode(svg.getvalue()).decode()}
 
 
-def _beside(benchmark: published.Benchmark, runs: Sequence[ReportedRun]) -> Json:
-    named = [run for run in runs if run.results.data.data_set == benchmark.data_set]
-    ours = list(filter(benchmark.is_data_of, named))
-    matched = {name for row in benchmark.figures for name in row.ours}
-    return {
-        "benchmark": benchmark,
-        "is_run": bool(ours),
-        "others": sorted({name for run in ours for name in run.results.outcomes} - matched),
-        "runs": [(run, published.differences(run, benchmark)) for run in ours],
-        "look_alikes": [
-            run
-            for run in named
-            if run.results.outcomes and not any(x.is_data_of(run) for x in published.BENCHMARKS)
-        ],
-    }
+def _beside(benchmark: published.Benchmark, runs: Sequence[ReportedRun]) -> Json | None:
+    ours = [
+        (run, published.differences(run, benchmark)) for run in runs if benchmark.is_data_of(run)
+    ]
+    return {"benchmark": benchmark, "runs": ours} if ours else None

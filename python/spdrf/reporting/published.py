@@ -28,7 +28,6 @@ class Published:
     mae: str
     source: str
     cs5: str = ""
-    ours: tuple[str, ...] = ()  # Our methods that are the same.
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,6 @@ class Benchmark:
         return bool(near and run.results.data.data_set == self.data_set and run.results.outcomes)
 
 
-SP_DRFS = ("sp", "sp-capped")
 DRFS = "Shen et al., CVPR 2018"
 DEX = "Rothe, Timofte and Van Gool, IJCV 2018"
 MEAN_VARIANCE = "Pan et al., CVPR 2018"
@@ -57,8 +55,8 @@ BENCHMARKS = [
     Benchmark(
         "Morph II", 55134, "random", 5, "five random 80/20 splits",
         [
-            Published("SP-DRFs", "1.99", "Ai, Pan and Ren, arXiv 1910.03244", "92.78", SP_DRFS),
-            Published("DRFs", "2.17", DRFS, "91.30", ("drf",)),
+            Published("SP-DRFs", "1.99", "Ai, Pan and Ren, arXiv 1910.03244", "92.78"),
+            Published("DRFs", "2.17", DRFS, "91.30"),
             Published("DEX", "3.25", DEX),
             Published("Mean-variance loss" + IMDB, "2.16", MEAN_VARIANCE),
             Published("MWR" + IMDB, "2.00", MWR),
@@ -67,7 +65,7 @@ BENCHMARKS = [
     Benchmark(
         "FG-NET", 1002, "lopo", 82, "leave one person out",
         [
-            Published("DRFs", "3.85", DRFS, ours=("drf",)),
+            Published("DRFs", "3.85", DRFS),
             Published("DEX", "4.63", DEX),
             Published("Mean-variance loss", "4.10", MEAN_VARIANCE),
             Published("DEX" + IMDB, "3.09", DEX),
@@ -90,6 +88,13 @@ BENCHMARKS = [
         [Published("Cross-entropy", "4.38", PAPLHAM), Published("FaRL", "3.87", PAPLHAM)],
     ),
 ]  # fmt: skip
+
+
+def other_sizes(run: ReportedRun) -> list[int]:
+    """Of the published data sets that it only shares its file names with."""
+    named = [x for x in BENCHMARKS if x.data_set == run.results.data.data_set]
+    is_other = run.results.outcomes and not any(x.is_data_of(run) for x in named)
+    return [x.images for x in named] if is_other else []
 
 
 def differences(run: ReportedRun, benchmark: Benchmark) -> list[str]:

@@ -13,5 +13,11 @@ class ReportedRun:
     definitions: Definitions | None  # None for an evaluation, which trained nothing.
 
     @property
+    def distinct(self) -> list[str]:
+        """Its methods, but for those that only repeat another."""
+        repeats = self.results.repeats
+        return [name for name in self.results.methods if name not in repeats]
+
+    @property
     def unit(self) -> str:
         return ", years" if self.results.settings["labels_are_ages"] else ""

@@ -1,18 +1,17 @@
-"""The table of all methods of all runs, for the page, CSV and LaTeX."""
+"""The table of all methods of all runs, for the page, the terminal and CSV."""
 
 import operator
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from spdrf.base.files import Json, write_csv
-from spdrf.base.outputs import Outputs
+from spdrf.base.files import Json
 from spdrf.base.progress import digits_for
 from spdrf.reporting import differences
 from spdrf.reporting.differences import Settings
 from spdrf.reporting.reported_run import ReportedRun
+from spdrf.run.outcomes import CONTROLS
 
 Text = tuple[list[str], list[list[str]]]  # Headings, and rows of cells.
 
@@ -20,8 +19,6 @@ WITH_INTERVALS = ("mae", "cs5", "mae_minus_drf")
 LATER_WITH_INTERVALS = ("mae_minus_drf_long",)
 PLAIN = ("n", "fair", "coverage", "interval_width", "validation_mae")
 OF_GROUPS = ("mae", "bias", "coverage")
-LATEX_WORDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum",
-               "<": "textless", ">": "textgreater", "|": "textbar"}  # fmt: skip
 
 
 def rows_of(runs: Sequence[ReportedRun], settings: Settings) -> list[Json]:
@@ -42,6 +39,7 @@ def rows_of(runs: Sequence[ReportedRun], settings: Settings) -> list[Json]:
             row |= _with_bounds(paired, ["mae_minus_first"])
             row |= _with_bounds(result, ["mae_minus_drf_median"])
             row |= {name: result.get(name) for name in ("bias", "unfamiliar")}
+            row |= _with_bounds(result, ["mae_minus_drf_capped"])
             row["best_by_validation"] = int((run.name, method) in best)
             rows.append(row | {x: values[place] for x, values in settings.items() if x not in row})
     return rows
@@ -66,6 +64,12 @@ def _with_bounds(result: Json, names: Sequence[str]) -> Json:
     return cells
 
 
+def is_sweep(rows: Sequence[Json], settings: Settings) -> bool:
+    """A sweep's folders are named after its settings, which can therefore stand in for them."""
+    several = len({row["run"] for row in rows}) > 1
+    return several and all(any(f"{name}=" in row["run"] for name in settings) for row in rows)
+
+
 def as_text(
     rows: Sequence[Json], settings: Settings, counted: str = "", brief: bool = False
 ) -> Text:
@@ -75,27 +79,23 @@ def as_text(
     """
 
     def of(name: str, sign: str = "") -> list[str]:
-        return [_with_interval(row, name, sign + _digits(row)) for row in rows]
+        return [with_interval(row, name, sign + digits(row)) for row in rows]
 
     def plain(name: str, pattern: str = "") -> list[str]:
-        return [_number(row[name], pattern) for row in rows]
+        return [number(row[name], pattern) for row in rows]
 
     several = len({row["run"] for row in rows}) > 1
-    # A sweep's folders are named after its settings, which therefore stand in for them.
-    swept = several and all(any(f"{name}=" in row["run"] for name in settings) for row in rows)
     differing = {name: plain(name) for name in settings}
-    first = differing if swept else {"Run": plain("run")} if several else {}
+    first = differing if is_sweep(rows, settings) else {"Run": plain("run")} if several else {}
     marks = (" (best)" if row["best_by_validation"] else "" for row in rows)
-    validated = (_number(x, digits_for(x)) for x in (row["validation_mae"] for row in rows))
+    validated = (number(x, digits_for(x)) for x in (row["validation_mae"] for row in rows))
     figures = {
         "Method": plain("method"),
         "Folds": list(map(_folds, rows)),
         counted: plain("n"),
         "MAE": of("mae"),
-        "CS(5), %": [_with_interval(row, "cs5", ".1f") for row in rows],
-        "MAE - drf": of("mae_minus_drf", "+"),
-        "MAE - drf-long": of("mae_minus_drf_long", "+"),
-        "MAE - drf-median": of("mae_minus_drf_median", "+"),
+        "CS(5), %": [with_interval(row, "cs5", ".1f") for row in rows],
+        **{f"MAE - {control}": of(name, "+") for control, name in CONTROLS.items()},
         "MAE - first run": of("mae_minus_first", "+"),
         "FAIR": plain("fair", ".2f"),
         "Coverage, %": plain("coverage", ".1f"),
@@ -119,10 +119,10 @@ def groups_as_text(rows: Sequence[Json], counted: str) -> Text:
         [row["run"]] * several
         + [row["method"], row["column"], row["group"], str(row["n"])]
         + [
-            _with_interval(row, "mae", _digits(row)),
-            _with_interval(row, "bias", "+" + _digits(row)),
+            with_interval(row, "mae", digits(row)),
+            with_interval(row, "bias", "+" + digits(row)),
         ]
-        + [_with_interval(row, "coverage", ".1f")]
+        + [with_interval(row, "coverage", ".1f")]
         for row in rows
     ]
 
@@ -176,17 +176,6 @@ def seed_rows(runs: Sequence[ReportedRun]) -> list[list[str]]:
     ]  # fmt: skip
 
 
-def write_tables(name: str, rows: Sequence[Json], text: Text, outputs: Outputs) -> None:
-    with outputs.writing(f"{name}.csv") as scratch:
-        write_csv(scratch, list(rows[0]) if rows else [], (row.values() for row in rows))
-    headings, cells = text
-    names = headings.index("Folds") if "Folds" in headings else headings.index("Group") + 1
-    lines = [" & ".join(map(_latex, row)) + r" \\" for row in (headings, *cells)]
-    start = r"\begin{tabular}{" + "l" * names + "r" * (len(headings) - names) + "}"
-    whole = [start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""]
-    outputs.write_text(f"{name}.tex", "\n".join(whole))
-
-
 def _folds(row: Json) -> str:
     return (
         f"{row['folds']} of {row['of_folds']}"
@@ -195,23 +184,16 @@ def _folds(row: Json) -> str:
     )
 
 
-def _digits(row: Json) -> str:
+def digits(row: Json) -> str:
     return ".2f" if (row["mae"] or row.get("validation_mae") or 1) >= 1 else ".3g"
 
 
-def _number(value: float | None, pattern: str) -> str:
-    return "" if value is None else format(value, pattern)
+def number(value: float | None, pattern: str) -> str:
+    """What rounds to zero has no sign."""
+    text = "" if value is None else format(value, pattern)
+    return text.lstrip("+-") if pattern and text and not float(text) else text
 
 
-def _with_interval(row: Json, name: str, pattern: str) -> str:
-    value, low, high = (_number(row[name + end], pattern) for end in ("", "_low", "_high"))
+def with_interval(row: Json, name: str, pattern: str) -> str:
+    value, low, high = (number(row[name + end], pattern) for end in ("", "_low", "_high"))
     return f"{value} [{low}, {high}]" if low else value
-
-
-def _latex(text: str) -> str:
-    def escape(match: re.Match[str]) -> str:
-        return rf"\{LATEX_WORDS[match[0]]}{{}}" if match[0] in LATEX_WORDS else "\\" + match[0]
-
-    # After a row's end, LaTeX would read a leading [ or * as an argument.
-    guard = "{}" if text.startswith(("[", "*")) else ""
-    return guard + re.sub(r"[\\~^<>|&%$#_{}]", escape, text)

@@ -99,6 +99,11 @@ class Method:
         return [number for number in self.numbered if number or self.pretrainer == self.name]
 
     @property
+    def modelled(self) -> list[int]:
+        """The numbers of the stages that yield a model, which a round does not."""
+        return [number for number, stage in self.numbered.items() if stage.kind != "round"]
+
+    @property
     def trials(self) -> list[Trial]:
         """Those among which its last round chooses."""
         columns = self.trial_rate_share, self.trial_decay_share, self.trial_step_share

@@ -50,14 +50,14 @@ def describe(results: Results, by: Sequence[str] = ()) -> str:
         if pieces and (some := results.folds_run(method)):
             pieces[-1] += f" ({some})"
         pieces += (
-            f"{figures[x]:+{digits}} against {other}"
+            f"{figures[x]:+z{digits}} against {other}"
             for other, x in CONTROLS.items()
             if x in figures
         )
         if pieces:
             lines.append(f"{method:<11}  {'; '.join(pieces)}")
         lines += (
-            f"  {column} {name}: MAE {own['mae']:{digits}}  bias {own['bias']:+{digits}}  "
+            f"  {column} {name}: MAE {own['mae']:{digits}}  bias {own['bias']:+z{digits}}  "
             f"on {own['n']}"
             for column in by
             for name, own in figures.get("groups", {}).get(column, {}).items()
@@ -65,7 +65,7 @@ def describe(results: Results, by: Sequence[str] = ()) -> str:
     if not results.is_synthetic and any(map(results.folds_run, results.methods)):
         protocol = results.settings["protocol"]
         lines.append(f"Folds differ widely. --protocol {protocol} without --fold runs them all")
-    return "\n".join(lines + results.warnings)
+    return "\n".join(lines + results.coincidences + results.warnings)
 
 
 def _gather(plan: Plan) -> Results:

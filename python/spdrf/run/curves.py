@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdrf.net import backend, nets
 from spdrf.rules import Method
-from spdrf.run.pace_folder import target_in
+from spdrf.run.outcomes import Outcome
+from spdrf.run.pace_folder import PaceFolder
 from spdrf.run.run_folder import RunFolder
 from spdrf.stats import metrics
-from spdrf.stats.scores import Target, Values
+from spdrf.stats.scores import Values
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,30 @@ class Curves:
     method: Method
     folds: list[int]
 
+    @property
+    def paces(self) -> list[int]:
+        """The numbers of its own, without cross-fitting's rounds."""
+        return [number for number in self.method.own_paces if number in self.method.modelled]
+
+    def _in_each_fold(self, number: int) -> list[PaceFolder]:
+        return [self.run.folder_of(self.method, fold, number) for fold in self.folds]
+
+    def errors(self, outcome: Outcome) -> dict[int, Values]:
+        """Of the outcome's faces, after each pace and any pre-training."""
+        rows = [outcome.row[outcome.fold == fold] for fold in self.folds]
+
+        def after(number: int) -> Values:
+            paces = zip(self._in_each_fold(number), rows, strict=True)
+            ages = np.concatenate([pace.ages()[tested] for pace, tested in paces])
+            return np.abs(ages.astype(np.float64) - outcome.label)
+
+        return {number: after(number) for number in self.method.modelled}
+
     def losses(self) -> list[tuple[Values, Values]]:
-        """Each pace's steps and loss: the mean over folds and parts, whose steps may differ."""
+        """Each pace's steps and loss: the mean over folds, whose steps may differ."""
         curves = []
-        for paces in zip(*(self.run.paces(self.method, x) for x in self.folds), strict=True):
-            listed = (each.losses() for pace in paces for each in pace.solver_runs())
+        for number in self.paces:
+            listed = (pace.losses() for pace in self._in_each_fold(number))
             if own := [np.transpose(losses) for losses in listed if losses]:
                 steps = own[0][0]
                 aligned = [np.interp(steps / steps[-1], x / x[-1], y) for x, y in own]
@@ -31,17 +50,8 @@ class Curves:
 
     def selected(self) -> tuple[Values, Values]:
         """The edges of some age groups, and the percentage of each that each pace selected."""
-        paces = self.run.paces(self.method, self.folds[0])
+        paces = [self._in_each_fold(number)[0] for number in self.paces]
         labels, training = paces[0].columns("given_label", "training")
         edges = metrics.age_group_edges(labels[training])
         chosen = (100.0 * (pace.column("weight")[training] > 0) for pace in paces)
         return edges, np.array([metrics.means_by_group(x, labels[training], edges) for x in chosen])
-
-    def leaves(self) -> tuple[Target, Values, Values] | None:
-        """The means and variances of the first tree's, if the model has a forest."""
-        pace = self.run.outcome(self.method, self.folds[0])
-        forests = nets.layers_of(self.run.scoring_net(self.method.name), nets.ROUTING)
-        if not (forests and pace.model.exists()):
-            return None
-        means, variances = backend.read_caffemodel(pace.model).parameters[forests[0].name][1][:, 0]
-        return target_in(pace.row()), means, variances

@@ -20,12 +20,16 @@ CONTROLS = {
     "drf": "mae_minus_drf",
     "drf-long": "mae_minus_drf_long",
     "drf-median": "mae_minus_drf_median",
+    "drf-capped": "mae_minus_drf_capped",
 }
 
 
 def controls_of(method: Method) -> list[str]:
-    """drf-median is the control only of methods that cross-fit."""
-    return [name for name in CONTROLS if method.cross_fits or name != "drf-median"]
+    applies = {
+        "drf-median": method.cross_fits,
+        "drf-capped": method.capped,
+    }
+    return [name for name in CONTROLS if applies.get(name, True)]
 
 
 @dataclass(frozen=True)

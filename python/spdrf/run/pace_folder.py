@@ -139,6 +139,11 @@ class PaceFolder:
             stored.setdefault("distance", np.full(len(stored["age"]), np.nan, np.float32))
             return Scores(*(stored[field.name] for field in fields(Scores)))
 
+    def ages(self) -> NDArray[np.float32]:
+        """Quicker than all its scores."""
+        with reading(self.scores_file) as file:
+            return np.asarray(file["age"])
+
     def row(self) -> Json:
         with reading(self.scores_file) as file:
             return dict(json.loads(file.attrs["row"]))

@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -172,6 +172,46 @@ class Results:
         """Empty if the method has run every fold."""
         done, folds = len(self.methods[method].folds), self.settings["folds"]
         return f"only {done} of {folds} folds" if done < folds else ""
+
+    def uncapped_twin(self, name: str) -> tuple[str, int] | None:
+        """The same method without its cap, and the folds on which the cap changed nothing."""
+        own = self.methods[name]
+        for twin, other in self.methods.items() if own.method.capped and own.figures["n"] else ():
+            if other.method == replace(own.method, name=twin, capped=False):
+                idle = [
+                    x["fold"]
+                    for x in own.figures["folds"]
+                    if not any(y["capped"] for y in x["paces"])
+                ]
+                same = sum(
+                    np.array_equal(
+                        *(x.prediction[x.fold == fold] for x in (own.outcome, other.outcome))
+                    )
+                    for fold in idle
+                )
+                return (twin, same) if same else None
+        return None
+
+    @property
+    def repeats(self) -> dict[str, str]:
+        """Each method that is wholly another's repeat, since it capped nothing, and that other."""
+        twins = {name: twin for name in self.methods if (twin := self.uncapped_twin(name))}
+        return {
+            name: twin
+            for name, (twin, same) in twins.items()
+            if same == len(self.methods[name].folds) == len(self.methods[twin].folds)
+        }
+
+    @property
+    def coincidences(self) -> list[str]:
+        lines = []
+        for name, each in self.methods.items():
+            if found := self.uncapped_twin(name):
+                twin, same = found
+                folds = len(each.folds)
+                where = f" in {same} of {folds} folds, so there" if same < folds else ", so"
+                lines.append(f"{name} capped nothing{where} it equals {twin}")
+        return lines
 
     @property
     def warnings(self) -> list[str]:

@@ -123,7 +123,7 @@ class RunFolder:
 
     def outcome(self, method: Method, fold: int) -> PaceFolder:
         """The pace that is the method's result, on a fold that it has finished."""
-        numbers = [x for x in method.own_paces if method.numbered[x].kind != "round"]
+        numbers = [x for x in method.own_paces if x in method.modelled]
         paces = [self.pace(method.name, fold, number) for number in numbers]
         if method.stop_on_validation:
             return min(paces, key=lambda pace: pace.row()["validation_mae"])

@@ -11,7 +11,8 @@ PYTORCH = ".pth", ".pt", ".pth.tar", ".ckpt", "pytorch_model.bin"
 CONVERSION = (
     "import sys, torch, safetensors.torch as s; "
     'w = torch.load(sys.argv[1], "cpu", weights_only=True); '
-    's.save_file({k: v.contiguous().clone() for k, v in w.get("state_dict", w).items()}, sys.argv[2])'
+    's.save_file({k: v.contiguous().clone() for k, v in w.get("state_dict", w).items()}, '
+    "sys.argv[2])"
 )
 READ = "--weights takes a .caffemodel, a .safetensors, keras-vggface's .h5, a run, or hf:REPO"
 UNREAD = {

@@ -12,7 +12,7 @@ import caffe.draw
 import lmdb
 import numpy as np
 import pytest
-from conftest import append, edit, picture
+from conftest import append, edit, in_a_shell, picture
 from google.protobuf import text_format
 
 from spdrf import train
@@ -41,7 +41,7 @@ def test_pycaffes_helpers():
     assert b"<svg" in drawn and b"flat" in drawn
 
 
-def test_lmdb_is_read_and_image_data_points_to_face_data():
+def test_an_lmdb_of_raw_pixels_is_read():
     images = np.random.default_rng(0).integers(0, 256, (3, 2, 4, 5), np.uint8)
     with lmdb.open("db") as base, base.begin(write=True) as writing:
         for label, image in enumerate(images):
@@ -55,9 +55,19 @@ def test_lmdb_is_read_and_image_data_points_to_face_data():
     net = caffe.Net("net", caffe.TEST)
     found = net.forward()
     assert np.array_equal(found["x"], images) and list(found["y"]) == [0, 1, 2]
-    Path("net").write_text(layer.format("ImageData", ""))
-    with pytest.raises(RuntimeError, match="FaceData"):
-        caffe.Net("net", caffe.TEST)
+
+
+def test_the_manuals_example_trains_with_caffe_train():
+    docs = Path(__file__).parents[3] / "docs"
+    Path("docs").symlink_to(docs)
+    example = (docs / "plain-caffe.md").read_text().partition("## Bottoms")[0]
+    done = in_a_shell(" && ".join(re.findall(r"^    (.*)", example, re.M)))
+    assert done.returncode == 0, done.stderr[-2000:]
+    before, _, trained, loaded = map(
+        float, re.findall(r"(?:#1:|\]) mae = (\S+)$", done.stderr, re.M)
+    )
+    assert loaded == pytest.approx(trained, rel=1e-4)
+    assert loaded < 0.3 and before > 2.4
 
 
 @pytest.mark.parametrize("cached_views", [None, 0, 3])
@@ -71,14 +81,11 @@ def test_caffe_test_prints_a_folds_test_error(recipe, faces, cached_views):
         options = {"folds": 3, "weights": first_layer_of(weights)}
     methods = ["sp", "drf-median", "l1", "dldl"]
     results = train(faces.file, recipe, "a, run", methods=methods, fold=1, quiet=True, **options)
-    tools = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for method in methods:
         net = max(Path("a, run", method).glob("fold-1/pace-*/test.prototxt"))
         assert net.with_name("head.caffemodel").exists() == (cached_views is not None)
         command = net.read_text().splitlines()[0].removeprefix("# ")
-        done = subprocess.run(
-            command, shell=True, cwd="/", env=os.environ | tools, capture_output=True, text=True
-        )
+        done = in_a_shell(command, cwd="/")
         assert done.returncode == 0, done.stderr[-2000:]
         printed = re.search(r"\] mae = (\S+)$", done.stderr.splitlines()[-1])
         assert float(printed[1]) == pytest.approx(results["methods"][method]["mae"], rel=1e-4)

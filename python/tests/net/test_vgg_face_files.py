@@ -71,7 +71,9 @@ def test_every_file_gives_the_same_layers(folder):
         assert np.array_equal(kernel, others[0].parameters[name][0])
 
 
-@pytest.mark.parametrize(("name", "order"), [("weights.h5", "BGR"), ("vgg_face_dag.safetensors", "RGB")])
+@pytest.mark.parametrize(
+    ("name", "order"), [("weights.h5", "BGR"), ("vgg_face_dag.safetensors", "RGB")]
+)
 def test_a_run_takes_their_means(spdrf, name, order):
     recipe = recipe_for(read_starting_weights(str(NARROW / name)).parameters, 64)
     edit(recipe / "pace.prototxt", r"pretrain_steps: \d+", "pretrain_steps: 2")

@@ -1,10 +1,13 @@
 import os
+import re
 import shutil
+import subprocess
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 from conftest import altered, append, rows_of
 from selenium import webdriver
@@ -12,6 +15,9 @@ from selenium.webdriver.common.by import By
 
 from spdrf import train
 from spdrf.data.synthetic import synthetic_faces
+from spdrf.reporting import figures, table
+from spdrf.reporting.reported_run import ReportedRun
+from spdrf.run.stored_results import read_results
 
 pytestmark = pytest.mark.reports
 
@@ -54,7 +60,7 @@ def test_the_page_works_alone_in_a_browser(browser, address, recipe, faces):
         (x, f"{y['mae']:.2f}") for x, y in results.items()
     ]
     charts = browser.find_elements(By.CSS_SELECTOR, ".chart img")
-    assert len(charts) == 7 and all(chart.size["width"] > 300 for chart in charts)
+    assert len(charts) == 6 and all(chart.size["width"] > 300 for chart in charts)
     assert browser.execute_script("return [...document.images].every(x => x.naturalWidth > 0)")
     assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
     assert browser.execute_script("return performance.getEntriesByType('resource')") == []
@@ -67,7 +73,7 @@ def test_the_page_works_alone_in_a_browser(browser, address, recipe, faces):
     assert face.is_displayed() and "predicted" in face.text
     assert "Capped in the last pace" in browser.find_element(By.TAG_NAME, "body").text
     pdfs = list(Path("run/figures").iterdir())
-    assert len(pdfs) == 7 and all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
+    assert len(pdfs) == 6 and all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
 
 
 def test_a_report_across_moved_runs_needs_no_data(spdrf, recipe, faces):
@@ -89,7 +95,8 @@ def test_a_report_across_moved_runs_needs_no_data(spdrf, recipe, faces):
     rows = rows_of("report/table.csv")
     assert [row["run"] for row in rows[::2]] == [f"'{run}" for run in runs]
     assert all(float(row["mae_low"]) < float(row["mae"]) < float(row["mae_high"]) for row in rows)
-    assert r"=a\_b\&0.3\%1 & l1 & 1 of 5 & 24 &" in Path("report/table.tex").read_text()
+    latex = Path("report/table.tex").read_text()
+    assert r"\emph{=a\_b\&0.3\%1}" in latex and "L1* & " in latex and "* Only 1 of 5 folds" in latex
     assert Path("report/figures/mae-by-noise.pdf").exists()
     assert Path("report/report.html").read_text().count(" ± ") == 1 + 4
     assert "is not the folder of a run" in spdrf("report", recipe, fails=True)
@@ -110,8 +117,7 @@ def test_morphs_protocol_on_generated_files_is_not_passed_off_as_morph(spdrf, re
     assert "of the 120 test images" in output and "show a person who is in training" in output
     assert {row["fold"] for row in rows_of("run/splits.csv")} == set("01234")
     page = Path("run/report.html").read_text()
-    assert "five random 80/20 splits: not run" in page
-    assert "<td>1.99</td><td>92.78</td><td>not run</td>" in page
+    assert "not run" not in page and "92.78" not in page
     assert "120 images and not 55134" in page
 
 
@@ -122,7 +128,8 @@ def test_published_figures_come_with_every_difference(recipe):
         like_fgnet.file, recipe, "run", methods="drf", protocol="lopo", fold=3, quiet=True
     )
     page = Path("run/report.html").read_text()
-    assert f"<td>3.85</td><td></td><td><div>drf: <b>{results['methods']['drf']['mae']:.2f}" in page
+    assert f"<td>DRFs</td><td>{results['methods']['drf']['mae']:.2f}</td><td>run, drf" in page
+    assert "<td>DRFs</td><td>3.85</td>" in page and "Morph" not in page
     for words in (
         "only 1 of 82",
         "Weights: random",
@@ -136,3 +143,63 @@ def test_published_figures_come_with_every_difference(recipe):
 def test_a_run_without_test_faces_has_a_report(recipe, faces):
     train(faces.file, recipe, "run", protocol="none", methods="sp", quiet=True)
     assert "no test figures" in Path("run/report.html").read_text()
+
+
+def reported(folder):
+    return ReportedRun(folder, *read_results(Path(folder)))
+
+
+def test_the_pace_curve_has_a_paired_band_and_no_rounds(recipe, faces):
+    results = train(faces.file, recipe, "run", methods="drf,sp,sp-crossfit", folds=2, quiet=True)
+    axes = figures.mae_by_pace(run := reported("run")).axes[0]
+    level, curve = axes.lines
+    assert (level.get_label(), curve.get_label()) == ("DRFs", "SP-DRFs")
+    start, end = (results["methods"][name] for name in ("drf", "sp"))
+    assert list(curve.get_xdata()) == [0, 1, 2]
+    assert curve.get_ydata()[[0, -1]] == pytest.approx([start["mae"], end["mae"]])
+    (band,) = axes.collections
+    last = sorted({y for x, y in band.get_paths()[0].vertices if x == 2})
+    assert last == pytest.approx(start["mae"] + np.array(end["mae_minus_drf_interval"]), abs=0.25)
+    assert [x.get_title() for x in figures.selected_ages(run).axes[:-1]] == ["SP-DRFs"]
+    assert len(figures.training_loss(run).axes[-1].lines) == 1
+    assert "<b>Round 2</b>" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_it_says_so_where_nothing_was_capped(spdrf, recipe, faces, share):
+    output = spdrf(
+        *("train", "--data", faces.file, "--recipe", recipe, "--out", "run", "--folds", 2),
+        *("--method", "sp,sp-capped,drf-long,drf-capped", "--set", f"pace.capped_share={share}"),
+    )
+    page, latex = (Path("run", name).read_text() for name in ("report.html", "table.tex"))
+    for line in ("sp-capped capped nothing, so it equals sp", "so it equals drf-long"):
+        assert (line in output) == (line in page) == (not share)
+    assert ("SP-DRFs, capped: nothing was capped" in latex) == (not share)
+    labels = [line.get_label() for line in figures.cs_curves(reported("run")).axes[0].lines]
+    assert ("SP-DRFs (= capped)" in labels) != ("SP-DRFs, capped" in labels) == bool(share)
+    assert "<b>FAIR</b> says" in page and "MAE - drf-capped" in page
+
+
+def test_what_rounds_to_zero_has_no_sign():
+    shown = [table.number(x, "+.2f") for x in (-0.004, 0.004, -0.006, 0.006)]
+    assert shown == ["0.00", "0.00", "-0.01", "+0.01"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on PATH")
+def test_the_latex_tables_fit_one_column(spdrf, recipe, faces):
+    named = altered(
+        faces, path=[f"{int(x.label)}_{i % 2}_0_2017{i:013}.jpg" for i, x in enumerate(faces)]
+    )
+    command = "train", "--data", named.file, "--recipe", recipe, "--folds", 2, "--method"
+    spdrf(*command, "drf,sp-capped,sp-crossfit,sp-authors", "--out", "run", "--by", "sex")
+    sweep = "--set", "solver.base_lr=0.001,0.002", "--validation", 0.3
+    spdrf(*command, "drf", *sweep, "--out", "sweep")
+    spdrf("report", "run", "sweep")
+    inputs = ["run/table", "run/groups", "sweep/table", "report/table"]
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\textwidth=3.25in\begin{document}"
+        + "".join(rf"\input{{{name}}}\par " for name in inputs)
+        + r"\end{document}"
+    )
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, text=True)
+    assert done.returncode == 0 and not re.search(r"Overfull \\hbox", done.stdout), done.stdout

@@ -155,10 +155,10 @@ def test_edited_outputs_are_kept(spdrf, recipe, faces, caplog):
         append(edited, "mine")
         assert str(edited) in spdrf(*command, fails=True)
         assert edited.read_text().endswith("mine\n")
-    Path("run/figures/leaves.pdf").write_text("mine")
+    Path("run/figures/cs-curves.pdf").write_text("mine")
     train(faces.file, recipe, "run", methods="drf", quiet=True)
     assert Path("run/table.csv").read_text().endswith("mine\n") and "is kept" in caplog.text
-    assert Path("run/figures/leaves.pdf").read_text() == "mine"
+    assert Path("run/figures/cs-curves.pdf").read_text() == "mine"
 
 
 def test_ctrl_c_while_starting_prints_nothing():
