@@ -37,9 +37,9 @@ try() {
 
 # shellcheck disable=SC2016  # apt expands this format itself
 mirrors=${SPDRF_DEBIAN_MIRROR:-$(apt-get indextargets --no-release-info \
-  --format '$(REPO_URI)' 'Component: main' 2>/dev/null | awk '!seen[$0]++' || true)}
+  --format '$(REPO_URI)' 'Component: main' 2>/dev/null || true)}
 # Debian's own mirrors first: a machine may also list other vendors' repositories.
-for mirror in $(grep debian <<<"$mirrors" | grep -v security) $mirrors; do
+for mirror in $({ grep debian <<<"$mirrors" | grep -v security || true; echo "$mirrors"; } | awk '!seen[$0]++'); do
   try from_mirror "$mirror"
 done
 [[ -z $repository ]] || try from_git

@@ -18,7 +18,7 @@ include=$(PYENV_VERSION=3.12 "${SPDRF_BUNDLE_PYTHON:-python3.12}" -c \
 SPDRF_CUDA=ON SPDRF_TOOLCHAIN=apt tools/setup.sh
 
 cmake -B "$build" -DBUNDLE_PYTHON_INCLUDE="$include" >/dev/null
-cmake --build "$build" --parallel "$(nproc)" --target bundle_pycaffe layer_tests
+build_targets bundle_pycaffe layer_tests
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

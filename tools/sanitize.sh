@@ -4,9 +4,9 @@ set -euo pipefail
 source "$(dirname "$0")/paths.sh"
 cd "$root"
 tools/setup.sh
-cmake -B "$build/sanitized" -G Ninja -DPython_EXECUTABLE="$venv/bin/python" \
+build=$build/sanitized
+cmake -B "$build" -G Ninja -DPython_EXECUTABLE="$venv/bin/python" \
   -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" >/dev/null
-cmake --build "$build/sanitized" --target layer_tests --parallel "$(nproc)"
-for target in "" hsw generic; do
-  env ${target:+LIBXSMM_TARGET=$target} "$build/sanitized/layer_tests" --gtest_brief=1 "$@"
-done
+build_targets layer_tests
+"$build/layer_tests" --gtest_brief=1 "$@"
+on_lesser_cpus "$build/layer_tests" --gtest_brief=1 "$@"

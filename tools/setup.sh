@@ -23,10 +23,13 @@ system_has_nvidia_libraries() {
     /sbin/ldconfig -p | grep libcudnn.so.9 >/dev/null
 }
 
+for switch in SPDRF_CUDA SPDRF_OPENCV; do
+  [[ ${!switch:-} =~ ^(ON|OFF|)$ ]] || fail "$switch must be ON or OFF, not '${!switch}'"
+done
+
 # Like that of CUDA, this choice holds for later commands.
-built_opencv=$(cat "$build/opencv-choice" 2>/dev/null || echo OFF)
-opencv=${SPDRF_OPENCV:-$built_opencv}
-[[ $opencv == ON || $opencv == OFF ]] || fail "SPDRF_OPENCV must be ON or OFF, not '$opencv'"
+built_opencv() { cat "$build/opencv-choice" 2>/dev/null || echo OFF; }
+opencv=${SPDRF_OPENCV:-$(built_opencv)}
 [[ $opencv == OFF ]] || apt_packages+=("${apt_opencv[@]}") conda_packages+=("${conda_opencv[@]}")
 
 choose_toolchain
@@ -46,7 +49,7 @@ exec 9>"$build/setup.lock"
 flock 9
 
 stamp=$venv/built-cuda-$cuda.stamp
-if [[ ! -f $stamp || $opencv != "$built_opencv" || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
+if [[ ! -f $stamp || $opencv != "$(built_opencv)" || $(find CMakeLists.txt pyproject.toml layers python/spdrf/net/pace.proto \
   tools/packages.sh -path layers/tests -prune -o -newer "$stamp" -print -quit) ]]; then
   install_toolchain
   use_toolchain

@@ -7,7 +7,7 @@ cd "$root"
 all=""
 [[ ${1:-} != --all ]] || { all=yes && shift; }
 tools/setup.sh test
-cmake --build "$build" --target layer_tests --parallel "$(nproc)"
+build_targets layer_tests
 "$venv/bin/python" -m compileall -q python/spdrf # For the many commands that tests start.
 export SPDRF_TEST_NETS=$build/nets
 rm -rf "$SPDRF_TEST_NETS" && mkdir "$SPDRF_TEST_NETS"
@@ -23,11 +23,7 @@ if [[ $all ]]; then
   chosen=()
   layer_tests --gtest_filter='*CudnnPlans*' &
   plans=$!
-  # On the code that CPUs without AVX-512, and those without AVX2, run.
-  for target in hsw:AVX2 generic:SSE41; do
-    LIBXSMM_TARGET=${target%:*} ONEDNN_MAX_CPU_ISA=${target#*:} \
-      layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*:TransformerTest*'
-  done
+  on_lesser_cpus layer_tests --gtest_filter='*/Cpu:*/CpuLean:LeafUpdate*:TransformerTest*'
 fi
 layer_tests --gtest_filter='-*CudnnPlans*'
 [[ -z $all ]] || wait "$plans"

@@ -6,7 +6,7 @@ source "$(dirname "$0")/paths.sh"
 device=cpu
 if [[ ${1:-} =~ ^(cpu|gpu|stand-in)$ ]]; then device=$1 && shift; fi
 "$root/tools/setup.sh"
-cmake --build "$build" --target caffe_tests --parallel "$(nproc)"
+build_targets caffe_tests
 cd "$build/caffe-source" # They read their data from there.
 export OMP_NUM_THREADS=1 # Their blobs are tiny.
 export NVIDIA_TF32_OVERRIDE=0 # Their bounds are those of fp32.

@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/paths.sh"
 [[ $(uname -m) == x86_64 ]] || { echo "The stand-in needs an x86-64 processor" >&2; exit 1; }
 SPDRF_CUDA=ON "$root/tools/setup.sh" test
-cmake --build "$build" --target stand_in stand_in_tests layer_tests --parallel "$(nproc)" >&2
+build_targets stand_in stand_in_tests layer_tests >&2
 PATH=$venv/bin:$PATH
 export LD_LIBRARY_PATH=$build/stand-in${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 [[ ${1:-} != -- ]] || exec "${@:2}"

@@ -55,7 +55,7 @@ def table_row(name: str, figures: Json) -> str:
     error = f"{figures['mae']:.2f}"
     if bounds := figures.get("mae_interval"):
         error += " [{:.2f}, {:.2f}]".format(*bounds)
-    cells = f"{figures['n']:,}", error, f"{figures['bias']:+.1f}", f"{figures['coverage']:.0f}%"
+    cells = f"{figures['n']:,}", error, f"{figures['bias']:+z.1f}", f"{figures['coverage']:.0f}%"
     return f"| {' | '.join([name, *cells])} |"
 
 

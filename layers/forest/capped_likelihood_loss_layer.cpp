@@ -69,22 +69,6 @@ void CappedLikelihoodLossLayer<Dtype>::Start(const Blob<Dtype>& labels, Blob<Dty
   }
 }
 
-template <typename Dtype>
-void CappedLikelihoodLossLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs& top) {
-  ForwardOn<Cpu>(bottom, top);
-}
-
-template <typename Dtype>
-void CappedLikelihoodLossLayer<Dtype>::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
-                                                    const Blobs& bottom) {
-  if (down[0]) BackwardOn<Cpu>(top, bottom);
-}
-
-#ifdef CPU_ONLY
-STUB_GPU(CappedLikelihoodLossLayer);
-#endif
-
-INSTANTIATE_CLASS(CappedLikelihoodLossLayer);
-REGISTER_LAYER_CLASS(CappedLikelihoodLoss);
+DEFINE_PORTABLE_LAYER(CappedLikelihoodLoss);
 
 }  // namespace caffe

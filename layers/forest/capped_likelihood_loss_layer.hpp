@@ -16,6 +16,7 @@
 #pragma once
 
 #include "forest/leaf_update.hpp"
+#include "support/portable_layer.hpp"
 #include "support/resumable.hpp"
 
 namespace caffe {
@@ -150,7 +151,8 @@ class CappedLikelihoodLossLayer : public Layer<Dtype>, public Resumable<Dtype> {
   }
 
   template <typename Device>
-  void BackwardOn(const Blobs& top, const Blobs& bottom) {
+  void BackwardOn(const Blobs& top, bool down, const Blobs& bottom) {
+    if (!down) return;
     const int samples = bottom[0]->shape(0);
     Device::ForEach(samples,
                     ScaleGradient<Dtype>{samples, bottom[0]->count(1), Device::ReadDiff(top[0]),

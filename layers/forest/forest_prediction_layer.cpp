@@ -17,22 +17,6 @@ void ForestPredictionLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top
   for (Blob<Dtype>* blob : top) blob->Reshape({samples});
 }
 
-template <typename Dtype>
-void ForestPredictionLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs& top) {
-  ForwardOn<Cpu>(bottom, top);
-}
-
-template <typename Dtype>
-void ForestPredictionLayer<Dtype>::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
-                                                const Blobs& bottom) {
-  if (down[0]) BackwardOn<Cpu>(top, bottom);
-}
-
-#ifdef CPU_ONLY
-STUB_GPU(ForestPredictionLayer);
-#endif
-
-INSTANTIATE_CLASS(ForestPredictionLayer);
-REGISTER_LAYER_CLASS(ForestPrediction);
+DEFINE_PORTABLE_LAYER(ForestPrediction);
 
 }  // namespace caffe

@@ -3,17 +3,6 @@
 
 namespace caffe {
 
-template <typename Dtype>
-void ForestPredictionLayer<Dtype>::Forward_gpu(const Blobs& bottom, const Blobs& top) {
-  ForwardOn<Gpu>(bottom, top);
-}
-
-template <typename Dtype>
-void ForestPredictionLayer<Dtype>::Backward_gpu(const Blobs& top, const std::vector<bool>& down,
-                                                const Blobs& bottom) {
-  if (down[0]) BackwardOn<Gpu>(top, bottom);
-}
-
-INSTANTIATE_LAYER_GPU_FUNCS(ForestPredictionLayer);
+DEFINE_PORTABLE_LAYER_ON_GPU(ForestPrediction);
 
 }  // namespace caffe

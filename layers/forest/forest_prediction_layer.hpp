@@ -13,6 +13,7 @@
 #pragma once
 
 #include "forest/forest_blobs.hpp"
+#include "support/portable_layer.hpp"
 
 namespace caffe {
 
@@ -140,7 +141,8 @@ class ForestPredictionLayer : public Layer<Dtype> {
 
   // With the leaves as they were in the forward pass, since the loss may have moved them.
   template <typename Device>
-  void BackwardOn(const Blobs& top, const Blobs& bottom) {
+  void BackwardOn(const Blobs& top, bool down, const Blobs& bottom) {
+    if (!down) return;
     PredictionGradient<Dtype> task{LeavesIn<Device>(&gaussians_, bottom[1]),
                                    this->layer_param_.forest_prediction_param().has_quantile(),
                                    Device::Read(bottom[0]),

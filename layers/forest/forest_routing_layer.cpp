@@ -59,22 +59,6 @@ void ForestRoutingLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
   top[1]->ShareData(*this->blobs_[1]);
 }
 
-template <typename Dtype>
-void ForestRoutingLayer<Dtype>::Forward_cpu(const Blobs& bottom, const Blobs& top) {
-  ForwardOn<Cpu>(bottom, top);
-}
-
-template <typename Dtype>
-void ForestRoutingLayer<Dtype>::Backward_cpu(const Blobs& top, const std::vector<bool>& down,
-                                             const Blobs& bottom) {
-  if (down[0]) BackwardOn<Cpu>(top, bottom);
-}
-
-#ifdef CPU_ONLY
-STUB_GPU(ForestRoutingLayer);
-#endif
-
-INSTANTIATE_CLASS(ForestRoutingLayer);
-REGISTER_LAYER_CLASS(ForestRouting);
+DEFINE_PORTABLE_LAYER(ForestRouting);
 
 }  // namespace caffe

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "forest/forest_blobs.hpp"
+#include "support/portable_layer.hpp"
 
 namespace caffe {
 
@@ -117,7 +118,8 @@ class ForestRoutingLayer : public Layer<Dtype> {
   }
 
   template <typename Device>
-  void BackwardOn(const Blobs& top, const Blobs& bottom) {
+  void BackwardOn(const Blobs& top, bool down, const Blobs& bottom) {
+    if (!down) return;
     Device::ForEach(bottom[0]->shape(0),
                     RouteGradient<Dtype>{trees_, leaves_, bottom[0]->count(1),
                                          Device::Read(this->blobs_[0].get()),

@@ -13,17 +13,6 @@ constexpr float kPeak = 0x1p100f;
 // Below this likelihood, the values that Exp rounds to 0 could matter.
 constexpr float kLeastTotal = 1e-12f * kPeak;
 
-template <typename Join>
-HOST_DEVICE float JoinLanes(Vector values, const Join& join) {
-  Bits lanes;
-  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
-#pragma GCC unroll 4
-  for (int step = kLanes / 2; step > 0; step /= 2) {
-    values = join(values, __builtin_shuffle(values, lanes ^ step));
-  }
-  return values[0];
-}
-
 void ReadReach(int tree, int leaves, const LeafSample* samples, size_t count, float* reach) {
   for (size_t i = 0; i < count; ++i) {
     const float* log_reach = samples[i].log_reach + tree * leaves;
@@ -39,8 +28,6 @@ void ReadReach(int tree, int leaves, const LeafSample* samples, size_t count, fl
 
 void SumMoments(const Leaves<float>& forest, int tree, const LeafSample* samples, size_t count,
                 const float* all_reach, float* work, Moments<double>* sums) {
-  const auto add = [](Vector a, Vector b) { return a + b; };
-  const auto greater = [](Vector a, Vector b) { return a > b ? a : b; };
   const int leaves = forest.leaves, vectors = (leaves + kLanes - 1) / kLanes;
   const Gaussian<float>* own = forest.gaussians + tree * leaves;
   auto* __restrict gaussians = reinterpret_cast<Gaussian<Vector>*>(work);
@@ -62,9 +49,9 @@ void SumMoments(const Leaves<float>& forest, int tree, const LeafSample* samples
     const float label = samples[i].label;
     Vector peaks = Vector{} - INFINITY;
     for (int v = 0; v < vectors; ++v) {
-      peaks = greater(density[v] = gaussians[v].LogDensity(Vector{} + label), peaks);
+      peaks = Most(density[v] = gaussians[v].LogDensity(Vector{} + label), peaks);
     }
-    const float peak = JoinLanes(peaks, greater);
+    const float peak = AcrossLanes<Most>(peaks)[0];
     for (int v = 0; v < vectors; ++v) {
       density[v] = kPeak * Exp(density[v] - peak);
       share[v] = Vector{};
@@ -72,7 +59,7 @@ void SumMoments(const Leaves<float>& forest, int tree, const LeafSample* samples
     do {
       Vector joint{};
       for (int v = 0; v < vectors; ++v) joint += reach[v] * density[v];
-      const float total = JoinLanes(joint, add);
+      const float total = AcrossLanes<Add>(joint)[0];
       if (__builtin_expect(total > kLeastTotal, true)) {
         const float factor = kPeak / total * samples[i].weight;
         for (int v = 0; v < vectors; ++v) share[v] += factor * reach[v];

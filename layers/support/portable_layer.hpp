@@ -3,6 +3,8 @@
 // Its class has two templates, which take Cpu or Gpu as the Device:
 //   void RunForward(const Blob<Dtype>* bottom, Blob<Dtype>* top);
 //   void RunBackward(const Blob<Dtype>* top, bool propagate_down, Blob<Dtype>* bottom);
+// A layer with more blobs, such as the forest's, declares itself with its own ForwardOn and
+// BackwardOn, and uses only the DEFINE macros.
 #pragma once
 
 #include <vector>
@@ -21,6 +23,17 @@
   int ExactNumTopBlobs() const override { return 1; }                                     \
                                                                                           \
  protected:                                                                               \
+  void RefuseInPlace(const Blobs& bottom, const Blobs& top) {                             \
+    REQUIRE(top[0] != bottom[0]) << "it cannot work in place; give its top another name"; \
+  }                                                                                       \
+  template <typename Device>                                                              \
+  void ForwardOn(const Blobs& bottom, const Blobs& top) {                                 \
+    RunForward<Device>(bottom[0], top[0]);                                                \
+  }                                                                                       \
+  template <typename Device>                                                              \
+  void BackwardOn(const Blobs& top, bool down, const Blobs& bottom) {                     \
+    RunBackward<Device>(top[0], down, bottom[0]);                                         \
+  }                                                                                       \
   void Forward_cpu(const Blobs& bottom, const Blobs& top) override;                       \
   void Forward_gpu(const Blobs& bottom, const Blobs& top) override;                       \
   void Backward_cpu(const Blobs& top, const std::vector<bool>& down, const Blobs& bottom) \
@@ -30,12 +43,12 @@
 #define DEFINE_PASSES(Class, Device, suffix)                                            \
   template <typename Dtype>                                                             \
   void Class<Dtype>::Forward_##suffix(const Blobs& bottom, const Blobs& top) {          \
-    RunForward<Device>(bottom[0], top[0]);                                              \
+    ForwardOn<Device>(bottom, top);                                                     \
   }                                                                                     \
   template <typename Dtype>                                                             \
   void Class<Dtype>::Backward_##suffix(const Blobs& top, const std::vector<bool>& down, \
                                        const Blobs& bottom) {                           \
-    RunBackward<Device>(top[0], down[0], bottom[0]);                                    \
+    BackwardOn<Device>(top, down[0], bottom);                                           \
   }
 
 #ifdef CPU_ONLY

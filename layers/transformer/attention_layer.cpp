@@ -6,7 +6,7 @@ template <typename Dtype>
 void AttentionLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
   const Blob<Dtype>& in = *bottom[0];
   const int64_t heads = this->layer_param_.attention_param().heads();
-  REQUIRE(top[0] != bottom[0]) << "it cannot work in place; give its top another name";
+  RefuseInPlace(bottom, top);
   REQUIRE(in.num_axes() == 3 && in.count() && heads && in.shape(2) % (3 * heads) == 0)
       << "its bottom must be samples x tokens x a multiple of 3 x " << heads << " heads, but is "
       << in.shape_string();

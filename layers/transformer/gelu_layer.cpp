@@ -4,7 +4,7 @@ namespace caffe {
 
 template <typename Dtype>
 void GELULayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
-  REQUIRE(top[0] != bottom[0]) << "it cannot work in place; give its top another name";
+  RefuseInPlace(bottom, top);
   top[0]->ReshapeLike(*bottom[0]);
 }
 

@@ -6,7 +6,7 @@ template <typename Dtype>
 void LayerNormLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   const LayerNormParameter& settings = this->layer_param_.layer_norm_param();
   REQUIRE(settings.epsilon() > 0) << "its epsilon must be above 0";
-  REQUIRE(top[0] != bottom[0]) << "it cannot work in place; give its top another name";
+  RefuseInPlace(bottom, top);
   for (int i = this->blobs_.size(); settings.affine() && i < 2; ++i) {
     this->blobs_.emplace_back(new Blob<Dtype>(std::vector<int>{bottom[0]->shape(-1)}));
     caffe_set(bottom[0]->shape(-1), Dtype(i == 0), this->blobs_[i]->mutable_cpu_data());

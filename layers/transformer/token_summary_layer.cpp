@@ -5,7 +5,7 @@ namespace caffe {
 template <typename Dtype>
 void TokenSummaryLayer<Dtype>::Reshape(const Blobs& bottom, const Blobs& top) {
   const Blob<Dtype>& in = *bottom[0];
-  REQUIRE(top[0] != bottom[0]) << "it cannot work in place; give its top another name";
+  RefuseInPlace(bottom, top);
   REQUIRE(in.num_axes() == 3 && in.shape(1) >= 2)
       << "its bottom must be samples x tokens x channels, with two tokens or more, but is "
       << in.shape_string();

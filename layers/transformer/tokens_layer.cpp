@@ -30,7 +30,7 @@ void TokensLayer<Dtype>::LayerSetUp(const Blobs& bottom, const Blobs& top) {
   const int grid = this->layer_param_.tokens_param().grid();
   REQUIRE(0 < grid && grid <= kLargestGrid)
       << "it needs a tokens_param whose grid is 1 to " << kLargestGrid;
-  REQUIRE(top[0] != bottom[0]) << "it cannot work in place; give its top another name";
+  RefuseInPlace(bottom, top);
   if (this->blobs_.empty()) {
     const int channels = bottom[0]->shape(1);
     this->blobs_.emplace_back(new Blob<Dtype>(std::vector<int>{channels}));

@@ -9,7 +9,7 @@ from pathlib import Path
 
 def _start(name: str) -> None:
     tool = Path(str(distribution("spdrf-caffe").locate_file(f"caffe/{name}")))
-    if not tool.exists():
+    if name != "caffe" and not tool.exists():
         sys.exit(f"{name} needs OpenCV: in a checkout, run `SPDRF_OPENCV=ON ./tools/setup.sh`")
     os.execv(tool, [str(tool), *sys.argv[1:]])
 

@@ -102,8 +102,8 @@ model_options = options(
 weights_option = click.option(
     "--weights",
     metavar="FILE|RUN|hf:REPO",
-    help="Starting weights: a .caffemodel, a run, an exported folder, builtin:utkface, or "
-    "hf:REPO[@REVISION].  [default: the recipe's]",
+    help="Starting weights: a .caffemodel, a .safetensors, keras-vggface's .h5, a run, an exported "
+    "folder, builtin:utkface, or hf:REPO[@REVISION].  [default: the recipe's]",
 )
 by_option = click.option(
     "--by", metavar="COLUMN[,COLUMN...]", help="Give the error for each group in these columns."

@@ -158,7 +158,7 @@ def _describe(faces: Samples, source: Path, tested: Mask, left_out: int) -> str:
 
 def _describe_trust(figures: Json, noun: str) -> str:
     digits = digits_for(figures["mae"])
-    said = [f"The bias, which is prediction less label, is {figures['bias']:+{digits}}"]
+    said = [f"The bias, which is prediction less label, is {figures['bias']:+z{digits}}"]
     if "coverage" in figures:
         said.append(f"The intervals hold {figures['coverage']:.1f}% of the labels")
     if "unfamiliar" in figures:

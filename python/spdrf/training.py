@@ -64,8 +64,8 @@ def train(
         recipe: A recipe's name or folder. By default clip_vit; features for an .npz; and demo
             without `data`.
         out: The run's folder. By default runs/RECIPE.
-        weights: A .caffemodel, a run, an exported folder or hf:REPO[@REVISION] to start from. By
-            default the recipe's.
+        weights: A file of weights, a run, an exported folder, builtin:utkface or
+            hf:REPO[@REVISION] to start from. By default the recipe's.
         methods: Their names. By default the recipe's.
         protocol: "subject", "lopo", "random", "given" or "none". By default "given" if the data
             has a split, and otherwise "subject".

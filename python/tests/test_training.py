@@ -15,7 +15,9 @@ from spdrf.net import backend
 from spdrf.net.trainer import Trainer
 from spdrf.run.run_folder import RunFolder
 
-EVERY_METHOD = "drf,drf-long,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,dldl,drf-oracle,drf-median"
+EVERY_METHOD = (
+    "drf,drf-long,drf-capped,sp,sp-capped,sp-authors,spu,sp-crossfit,l1,dldl,drf-oracle,drf-median"
+)
 
 
 def relabelled(faces, labels):

@@ -71,7 +71,7 @@ def random_faces(side: int, count: int = FACES) -> Path:
     return path
 
 
-def heads_run(work: Workload) -> Callable[[int], float]:
+def heads_run() -> Callable[[int], float]:
     """Whole runs of clip_frozen's drf, on a cheap trunk whose features are cached by the first.
 
     Their time, with workers' starts, scoring and files, is given for one step of FOLDS heads.
@@ -109,7 +109,7 @@ def heads_run(work: Workload) -> Callable[[int], float]:
 
 def build(work: Workload) -> Callable[[int], float]:
     if work.net == "heads":
-        return heads_run(work)
+        return heads_run()
     recipe = load_recipe("vgg_face").net
     data, forest = recipe.layer[0], nets.layers_of(recipe, nets.ROUTING, nets.LOSS)
     net = nets.with_layers(recipe, [])

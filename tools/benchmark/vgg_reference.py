@@ -1,5 +1,8 @@
-"""Has Keras and PyTorch save a VGG-16 as people hold VGG-FACE, with the fc7 that each computes.
+"""Writes test files in keras-vggface's and vgg_face_dag's formats, through Keras and PyTorch.
 
+It also stores the fc7 that each of them computes. Run it with our `spdrf` on PATH:
+
+    build/peer/bin/pip install keras h5py
     build/peer/bin/python tools/benchmark/vgg_reference.py python/tests/net/vgg_face_files
     build/peer/bin/python tools/benchmark/vgg_reference.py FOLDER --imagenet
 
@@ -91,9 +94,10 @@ def up_to(model: keras.Model, layer: str) -> keras.Model:
 
 
 def convert_as_we_advise(pickle: Path) -> None:
-    spdrf = Path(__file__).parents[2] / ".venv/bin/spdrf"
-    command = [str(spdrf), "train", "--weights", str(pickle), "--out", str(pickle.with_name("run"))]
+    pickle.with_suffix(".safetensors").unlink(missing_ok=True)
+    command = ["spdrf", "train", "--weights", str(pickle), "--out", str(pickle.with_name("run"))]
     line = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
+    assert line.startswith("python -c"), line
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     subprocess.run(line, shell=True, check=True, env=os.environ | {"PATH": path})
 

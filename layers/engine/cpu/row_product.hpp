@@ -9,16 +9,15 @@ namespace caffe {
 class Panels {
  public:
   Panels(const ValueType& type, int depth, int columns)
-      : depth(depth),
-        columns(columns),
+      : columns(columns),
         width(PanelWidth(columns)),
         count(columns / width),
         words(type.Words(depth)) {}
   size_t size() const { return size_t(words) * columns; }
   float* of(int panel) const { return memory + size_t(panel) * words * width; }
 
-  const int depth, columns, width, count;
-  const int words;  // Of depth.
+  const int columns, width, count;
+  const int words;  // Of the depth.
   float* memory = nullptr;
 };
 
@@ -41,6 +40,6 @@ int BlockRows(const Panels& right);
 // followed by a zero.
 void MultiplyRows(const ValueType& type, const Rows& left, const Panels& right, Range panels,
                   float* scratch, const RowCode& output_code, const Blend& blend, int first_row,
-                  Upcoming upcoming = {});
+                  Upcoming upcoming);
 
 }  // namespace caffe

@@ -45,24 +45,6 @@ HOST_DEVICE void Store(Floats value, uint16_t* out) {
 }
 HOST_DEVICE void Store(Floats value, float* out) { At(out) = value; }
 
-HOST_DEVICE Bits LaneNumbers() {
-  Bits numbers;
-  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-HOST_DEVICE Floats Add(Floats a, Floats b) { return a + b; }
-HOST_DEVICE Floats Most(Floats a, Floats b) { return a > b ? a : b; }
-HOST_DEVICE Floats Least(Floats a, Floats b) { return a < b ? a : b; }
-
-// Every lane gets the result.
-template <Floats kJoin(Floats, Floats)>
-HOST_DEVICE Floats AcrossLanes(Floats x) {
-#pragma GCC unroll 4
-  for (int step = kLanes / 2; step; step /= 2)
-    x = kJoin(x, __builtin_shuffle(x, LaneNumbers() ^ step));
-  return x;
-}
-
 // Of term(c) for each vector of a row. Four sums at a time hide the additions' delay.
 template <typename Term>
 HOST_DEVICE Floats SumOver(int width, const Term& term) {

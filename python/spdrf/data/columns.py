@@ -17,6 +17,7 @@ from spdrf.stats.splits import TEST, TRAIN, VALIDATION
 
 # `label` is for labels that are not ages, and `fold` for a column that gives the folds.
 ROLES = ("path", "age", "label", "subject", "split", "fold", "box")
+SAME_ROLE = {"label": "age", "fold": "split"}
 # These are matched against a heading's words, in lower case and joined.
 PATH = re.compile("(file|image|img)?(path|name)(?<!^name)|photo|file|image|img")
 AGE_WORD = re.compile("ages?|years|(real|true|actual|chronological|gt|corrected)age")
@@ -84,7 +85,7 @@ def parse_columns(text: str | Mapping[str, str] | None) -> dict[str, str]:
         )
     named: dict[str, str] = {}
     for role, heading in pairs:
-        own, piece = {"label": "age", "fold": "split"}.get(role, role), f"{role}={heading}"
+        own, piece = SAME_ROLE.get(role, role), f"{role}={heading}"
         if own in named:
             raise SpdrfError(f"--columns has both {named[own]} and {piece}; give one")
         named[own] = piece
@@ -147,7 +148,7 @@ class _Chooser:
     ) -> None:
         self._table, self._headings, self._given, self._name = table, headings, given, name
         self._joined = list(map(joined_words, headings))
-        roles = {"label": "age", "fold": "split"}
+        roles = SAME_ROLE
         self._chosen = {
             roles.get(role, role): [
                 self._named(x, role) for x in (text.split(":") if role == "box" else [text]) if x

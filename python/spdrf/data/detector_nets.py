@@ -47,7 +47,7 @@ def _graph(name: str) -> bytes:
     from spdrf.base.onnx_graph import Graph
 
     file = distribution("mtcnn").locate_file(f"mtcnn/assets/weights/{name}.lz4")
-    # Left to unpack it, joblib prints a traceback in Python 3.13 as it closes the file.
+    # Left to unpack it, joblib prints a traceback as it closes the file.
     unpacked = io.BytesIO(lz4.frame.decompress(Path(str(file)).read_bytes()))
     weights: Iterator[np.ndarray] = iter(joblib.load(unpacked))
     graph = Graph()

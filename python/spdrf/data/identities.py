@@ -21,9 +21,9 @@ from spdrf.data.features import Features
 from spdrf.data.folders import without_endings
 from spdrf.data.people import person_keys
 from spdrf.data.samples import Samples
+from spdrf.stats.splits import Mask
 
 Keys = NDArray[np.uint64]
-Mask = NDArray[np.bool_]
 
 # Beyond this many faces a model keeps no looks, so that only identical files are known again.
 MOST_LOOKS = 100_000

@@ -18,7 +18,7 @@ BOX, UNFAMILIAR_BOX = (60, 220, 60), (0, 140, 255)  # BGR
 CURVE, BAND = (178, 114, 0), (245, 228, 205)
 
 
-def draw(model: Model, faces: Sequence[Prediction], folder: Path) -> Path:
+def draw(model: Model, faces: Sequence[Prediction], folder: Path) -> None:
     """Boxes with ages and, below the photograph, each face's distribution and interval."""
     photo = images.decode(Path(faces[0].path).read_bytes())
     scale = WIDTH / max(photo.shape[:2])
@@ -39,7 +39,6 @@ def draw(model: Model, faces: Sequence[Prediction], folder: Path) -> Path:
     path = _unused(folder, Path(faces[0].path).stem)
     with replacing(path) as scratch:
         scratch.write_bytes(images.jpeg(np.vstack([canvas, *strips])))
-    return path
 
 
 def _strip(model: Model, face: Prediction) -> Image:

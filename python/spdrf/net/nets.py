@@ -86,6 +86,11 @@ def remove_filler(layer: Message) -> None:
     getattr(layer, FILLED[layer.type]).ClearField("weight_filler")
 
 
+def can_train(net: Message) -> bool:
+    """A prototxt that was cut short may parse, but then lacks its data layer or its loss."""
+    return bool(layers_of(net, *DATA) and layers_of(net, LOSS))
+
+
 def lacks_filler(layer: Message) -> bool:
     """Whether the layer starts as all zeros, and so never learns, unless it is loaded."""
     return layer.type in FILLED and not getattr(layer, FILLED[layer.type]).HasField("weight_filler")

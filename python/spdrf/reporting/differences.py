@@ -59,14 +59,14 @@ def _full_name(recipe: RecipeFields, name: str) -> str:
 
 def paired_with_first(runs: Sequence[ReportedRun], run: ReportedRun, method: str) -> Json:
     """Against the first run in which the method was tested on the same faces, in the same folds."""
-    own = run.results.outcomes.get(method)
-    for first in runs if own else []:
+    if not (own := run.results.outcomes.get(method)):
+        return {}
+    for first in runs:
         other = first.results.outcomes.get(method)
         if first is run:
             break
         if (
-            own
-            and other
+            other
             and _tested(run, method) == _tested(first, method)
             and np.array_equal(own.label, other.label)
         ):

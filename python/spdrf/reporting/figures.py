@@ -30,7 +30,7 @@ def mae_by_pace(run: ReportedRun) -> Figure | None:
 def plot_paces(axes: Axes, run: ReportedRun, methods: Sequence[str]) -> None:
     """A band is the interval of the paired change since a curve's first point.
 
-    That of the error itself would be as wide at every pace, and would hide a certain change.
+    That of the error itself would be as wide at every pace, and would hide a significant change.
     """
     for name, style in _styles(run, ["drf"] * ("drf" in run.results.outcomes) + list(methods)):
         own = run.results.methods[name]
@@ -90,13 +90,17 @@ def coverage_by_age(run: ReportedRun) -> Figure | None:
 
 
 def selected_ages(run: ReportedRun) -> Figure | None:
-    paced = {name: x for name, x in _curves(run).items() if x.method.selects and len(x.paces) > 1}
+    paced = {
+        name: x
+        for name, x in _curves(run).items()
+        if x.method.selects and len(x.method.own_models) > 1
+    }
     if not paced:
         return None
     figure, panels = charts.panels(list(paced), "Pace", "Training label", right=0.8)
     for curves, axes in zip(paced.values(), panels, strict=True):
         edges, shares = curves.selected()
-        across = curves.paces[0] + np.arange(len(shares) + 1) - 0.5
+        across = curves.method.own_models[0] + np.arange(len(shares) + 1) - 0.5
         mesh = axes.pcolormesh(across, edges, shares.T, vmin=0, vmax=100, cmap="viridis")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     bar = figure.add_axes((0.84, 0.25, 0.02, 0.6))

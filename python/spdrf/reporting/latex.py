@@ -66,7 +66,7 @@ def of_methods(runs: Sequence[ReportedRun], rows: Sequence[Json], settings: Sett
 
 
 def of_groups(rows: Sequence[Json], counted: str) -> str:
-    several = len({row["run"] for row in rows}) > 1
+    several = table.has_several_runs(rows)
     columns: Columns = {
         counted: lambda row: str(row["n"]),
         "MAE": lambda row: _figure(row, "mae", interval=True),
@@ -96,7 +96,8 @@ def _tabular(
     notes: Sequence[str] = (),
 ) -> str:
     def across(text: str) -> str:
-        return rf"\multicolumn{{{1 + len(columns)}}}{{@{{}}p{{\linewidth}}@{{}}}}{{{text}}} \\"
+        """With no width of its own, or the last column would take all the slack."""
+        return rf"\rlap{{\parbox[t]{{\linewidth}}{{\raggedright\strut {text}\strut}}}} \\"
 
     lines = [" & ".join([heading, *columns]) + r" \\"]
     for title, own in itertools.groupby(rows, title_of):

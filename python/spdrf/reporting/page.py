@@ -19,8 +19,8 @@ MOST_RUNS_IN_FULL = 4
 FIGURES = [
     (figures.mae_by_pace, "MAE by pace",
      "The test error over all finished folds, which chooses nothing. A band is the 95% interval of "
-     "the paired change since pre-training, so the change is certain where the band leaves that "
-     "level. It needs 20 test people."),
+     "the paired change since pre-training, so the change is significant where the band leaves "
+     "that level. It needs 20 test people."),
     (figures.training_loss, "Training loss",
      "The mean over folds, with every other pace shaded. A pace's loss is of the samples that it "
      "selected, so it rises as harder ones enter. Cross-fitting's rounds are only in losses.csv."),

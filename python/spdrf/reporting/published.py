@@ -1,11 +1,14 @@
 """Published figures, and every way in which a run departs from the experiment behind them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from spdrf.net import nets
 from spdrf.net.backend import Message
 from spdrf.net.recipe import BUILT_IN, load_recipe
+from spdrf.net.recipe_fields import Field
 from spdrf.reporting.reported_run import ReportedRun
 from spdrf.run.results import Trained
 
@@ -135,7 +138,7 @@ def _of_model(run: ReportedRun) -> list[str]:
     trained, given = run.results.origin, run.definitions
     assert isinstance(trained, Trained) and given
     weights, found = trained.weights or "random", []
-    if "vgg_face" in weights.lower().replace("-", "_"):
+    if re.search(r"vgg[-_]?face.*\.", Path(weights).name, re.IGNORECASE):
         found.append(f"Weights: {weights}, which by its name is VGG-FACE's, like theirs.")
     else:
         found.append(f"Weights: {weights}; theirs are VGG-FACE's, trained on faces.")
@@ -181,10 +184,7 @@ def _of_schedule(run: ReportedRun) -> list[str]:
 
 def _of_fields(title: str, ours: Message, theirs: Message, fields: Sequence[str]) -> list[str]:
     def shown(message: Message, name: str) -> str:
-        value, choices = getattr(message, name), message.DESCRIPTOR.fields_by_name[name].enum_type
-        if choices:
-            return str(choices.values_by_number[value].name)
-        return f"{value:g}" if isinstance(value, float) else str(value)
+        return Field(name, [message], message.DESCRIPTOR.fields_by_name[name]).get() or "unset"
 
     changes = [
         f"{name} {shown(ours, name)}, not {shown(theirs, name)}"

@@ -15,9 +15,7 @@ from spdrf.run.outcomes import CONTROLS
 
 Text = tuple[list[str], list[list[str]]]  # Headings, and rows of cells.
 
-WITH_INTERVALS = ("mae", "cs5", "mae_minus_drf")
-LATER_WITH_INTERVALS = ("mae_minus_drf_long",)
-PLAIN = ("n", "fair", "coverage", "interval_width", "validation_mae")
+PLAIN = ("n", "fair", "coverage", "interval_width", "validation_mae", "bias", "unfamiliar")
 OF_GROUPS = ("mae", "bias", "coverage")
 
 
@@ -30,16 +28,12 @@ def rows_of(runs: Sequence[ReportedRun], settings: Settings) -> list[Json]:
             row |= {
                 name: run.results.settings[name] for name in ("protocol", "seed", "label_noise")
             }
-            row |= _with_bounds(result, WITH_INTERVALS) | {x: result.get(x) for x in PLAIN}
-            row |= _with_bounds(result, LATER_WITH_INTERVALS) | {
-                "of_folds": run.results.settings["folds"]
-            }
+            row |= _with_bounds(result, ["mae", "cs5", *CONTROLS.values()])
+            row |= {name: result.get(name) for name in PLAIN}
+            row["of_folds"] = run.results.settings["folds"]
             paired = differences.paired_with_first(runs, run, method)
             row["first_run"] = paired.get("first_run")
             row |= _with_bounds(paired, ["mae_minus_first"])
-            row |= _with_bounds(result, ["mae_minus_drf_median"])
-            row |= {name: result.get(name) for name in ("bias", "unfamiliar")}
-            row |= _with_bounds(result, ["mae_minus_drf_capped"])
             row["best_by_validation"] = int((run.name, method) in best)
             rows.append(row | {x: values[place] for x, values in settings.items() if x not in row})
     return rows
@@ -64,10 +58,15 @@ def _with_bounds(result: Json, names: Sequence[str]) -> Json:
     return cells
 
 
+def has_several_runs(rows: Sequence[Json]) -> bool:
+    return len({row["run"] for row in rows}) > 1
+
+
 def is_sweep(rows: Sequence[Json], settings: Settings) -> bool:
     """A sweep's folders are named after its settings, which can therefore stand in for them."""
-    several = len({row["run"] for row in rows}) > 1
-    return several and all(any(f"{name}=" in row["run"] for name in settings) for row in rows)
+    return has_several_runs(rows) and all(
+        any(f"{name}=" in row["run"] for name in settings) for row in rows
+    )
 
 
 def as_text(
@@ -84,7 +83,7 @@ def as_text(
     def plain(name: str, pattern: str = "") -> list[str]:
         return [number(row[name], pattern) for row in rows]
 
-    several = len({row["run"] for row in rows}) > 1
+    several = has_several_runs(rows)
     differing = {name: plain(name) for name in settings}
     first = differing if is_sweep(rows, settings) else {"Run": plain("run")} if several else {}
     marks = (" (best)" if row["best_by_validation"] else "" for row in rows)
@@ -113,7 +112,7 @@ def as_text(
 
 
 def groups_as_text(rows: Sequence[Json], counted: str) -> Text:
-    several = len({row["run"] for row in rows}) > 1
+    several = has_several_runs(rows)
     headings = ["Method", "Column", "Group", counted, "MAE", "Bias", "Coverage, %"]
     return ["Run"] * several + headings, [
         [row["run"]] * several

@@ -104,6 +104,11 @@ class Method:
         return [number for number, stage in self.numbered.items() if stage.kind != "round"]
 
     @property
+    def own_models(self) -> list[int]:
+        """Those of them that are in its own folder."""
+        return [number for number in self.own_paces if number in self.modelled]
+
+    @property
     def trials(self) -> list[Trial]:
         """Those among which its last round chooses."""
         columns = self.trial_rate_share, self.trial_decay_share, self.trial_step_share
@@ -117,4 +122,4 @@ class Method:
     @property
     def selects(self) -> bool:
         """Whether it chooses samples by an earlier stage's scores."""
-        return len(self.stages) > 1 and self.selection != "ALL_IN_PACES"
+        return len(self.stages) > 1 and (self.capped or self.selection != "ALL_IN_PACES")

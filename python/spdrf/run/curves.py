@@ -18,11 +18,6 @@ class Curves:
     method: Method
     folds: list[int]
 
-    @property
-    def paces(self) -> list[int]:
-        """The numbers of its own, without cross-fitting's rounds."""
-        return [number for number in self.method.own_paces if number in self.method.modelled]
-
     def _in_each_fold(self, number: int) -> list[PaceFolder]:
         return [self.run.folder_of(self.method, fold, number) for fold in self.folds]
 
@@ -40,7 +35,7 @@ class Curves:
     def losses(self) -> list[tuple[Values, Values]]:
         """Each pace's steps and loss: the mean over folds, whose steps may differ."""
         curves = []
-        for number in self.paces:
+        for number in self.method.own_models:
             listed = (pace.losses() for pace in self._in_each_fold(number))
             if own := [np.transpose(losses) for losses in listed if losses]:
                 steps = own[0][0]
@@ -50,7 +45,7 @@ class Curves:
 
     def selected(self) -> tuple[Values, Values]:
         """The edges of some age groups, and the percentage of each that each pace selected."""
-        paces = [self._in_each_fold(number)[0] for number in self.paces]
+        paces = [self._in_each_fold(number)[0] for number in self.method.own_models]
         labels, training = paces[0].columns("given_label", "training")
         edges = metrics.age_group_edges(labels[training])
         chosen = (100.0 * (pace.column("weight")[training] > 0) for pace in paces)

@@ -1,4 +1,4 @@
-"""Opens runs and models of earlier formats. No other module knows what those were like.
+"""Opens runs and models of earlier formats.
 
 Reading such a run changes nothing in it: the upgrade is applied to a temporary folder of links.
 Going on with a run of format 3 upgrades it in place. Earlier ones cannot go on.

@@ -174,7 +174,7 @@ class Results:
         return f"only {done} of {folds} folds" if done < folds else ""
 
     def uncapped_twin(self, name: str) -> tuple[str, int] | None:
-        """The same method without its cap, and the folds on which the cap changed nothing."""
+        """The same method without its cap, and the number of folds where the two are equal."""
         own = self.methods[name]
         for twin, other in self.methods.items() if own.method.capped and own.figures["n"] else ():
             if other.method == replace(own.method, name=twin, capped=False):

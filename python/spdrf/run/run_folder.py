@@ -43,7 +43,7 @@ class RunFolder:
 
     def net(self) -> Message:
         net = read_net(self.net_file) if self.net_file.exists() else None
-        if not (net and nets.layers_of(net, *nets.DATA) and nets.layers_of(net, nets.LOSS)):
+        if not (net and nets.can_train(net)):
             raise DamagedError(self.net_file)
         return net
 
@@ -123,8 +123,7 @@ class RunFolder:
 
     def outcome(self, method: Method, fold: int) -> PaceFolder:
         """The pace that is the method's result, on a fold that it has finished."""
-        numbers = [x for x in method.own_paces if x in method.modelled]
-        paces = [self.pace(method.name, fold, number) for number in numbers]
+        paces = [self.pace(method.name, fold, number) for number in method.own_models]
         if method.stop_on_validation:
             return min(paces, key=lambda pace: pace.row()["validation_mae"])
         return paces[-1]

@@ -100,7 +100,7 @@ def _exported(path: Path, method: str | None, fold: int | None) -> StoredModel:
     card = ModelCard.from_json((path / CARD).read_bytes(), path / CARD)
     _refuse_another(card, path, method, fold)
     net = read_net(path / NET)
-    if not (nets.layers_of(net, *nets.DATA) and nets.layers_of(net, nets.LOSS)):
+    if not nets.can_train(net):
         raise SpdrfError(f"{path / NET} is damaged; export the model again")
     if read_json(path / CARD)["format"] == 1:
         scoring = migration.scoring_net_of(card.method, net)

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from spdrf.base.errors import SpdrfError
-from spdrf.net import tensor_files
+from spdrf.net.tensor_files import SUFFIX
 
 PYTORCH = ".pth", ".pt", ".pth.tar", ".ckpt", "pytorch_model.bin"
 # It copies each tensor, since safetensors refuses those that share memory.
@@ -14,7 +14,6 @@ CONVERSION = (
     's.save_file({k: v.contiguous().clone() for k, v in w.get("state_dict", w).items()}, '
     "sys.argv[2])"
 )
-READ = "--weights takes a .caffemodel, a .safetensors, keras-vggface's .h5, a run, or hf:REPO"
 UNREAD = {
     (".tar", ".gz", ".tgz", ".zip", ".7z", ".rar"): "is an archive, which you must first unpack",
     (".pkl", ".pickle"): "is a pickle, which is never opened",
@@ -34,7 +33,10 @@ def refuse_if_unread(path: Path) -> None:
     name = path.name.lower()
     if name.endswith(PYTORCH):
         source = path.absolute()  # So that no name is taken for an option.
-        converted = source.with_suffix(tensor_files.SUFFIX)
+        # timm's config.json is read only beside a model.safetensors.
+        converted = source.with_name(source.name.removeprefix("pytorch_")).with_suffix(SUFFIX)
+        if converted.exists():
+            raise SpdrfError(f"{path} is a pickle, which is never opened; give {converted}")
         command = shlex.join(["python", "-c", CONVERSION, str(source), str(converted)])
         raise SpdrfError(
             f"{path} is a pickle of PyTorch's, which is never opened since it can run code. Where "
@@ -42,4 +44,4 @@ def refuse_if_unread(path: Path) -> None:
         )
     for endings, what in UNREAD.items():
         if name.endswith(endings):
-            raise SpdrfError(f"{path} {what}; {READ}")
+            raise SpdrfError(f"{path} {what}; `spdrf train --help` says what --weights takes")

@@ -43,7 +43,7 @@ def test_pycaffes_helpers():
 
 def test_an_lmdb_of_raw_pixels_is_read():
     images = np.random.default_rng(0).integers(0, 256, (3, 2, 4, 5), np.uint8)
-    with lmdb.open("db") as base, base.begin(write=True) as writing:
+    with lmdb.open("db", sync=False) as base, base.begin(write=True) as writing:
         for label, image in enumerate(images):
             datum = caffe.io.array_to_datum(image, label)
             assert np.array_equal(caffe.io.datum_to_array(datum), image)

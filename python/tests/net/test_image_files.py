@@ -76,7 +76,7 @@ def test_bad_input_is_an_error_and_no_abort(images):
 
 @without_opencv
 def test_each_error_names_the_switch(images):
-    with lmdb.open("lmdb") as base, base.begin(write=True) as writing:
+    with lmdb.open("lmdb", sync=False) as base, base.begin(write=True) as writing:
         datum = proto.Datum(data=Path("photos/0.png").read_bytes(), encoded=True)
         writing.put(b"0", datum.SerializeToString())
     for kind, settings in (("ImageData", LISTED), ("WindowData", ""), ("Data", IN_LMDB)):

@@ -166,3 +166,10 @@ def test_a_pth_is_not_opened_but_gets_its_conversion():
     assert (source, converted) == (str(path), str(path.with_suffix(".safetensors")))
     assert command[:2] == ["python", "-c"] and "weights_only=True" in command[2]
     assert not Path("opened").exists()
+
+
+def test_timms_pickle_is_converted_to_the_name_that_its_config_describes():
+    Path("pytorch_model.bin").touch()
+    assert refusal("pytorch_model.bin").endswith("/model.safetensors")
+    Path("model.safetensors").touch()
+    assert "python -c" not in refusal("pytorch_model.bin")

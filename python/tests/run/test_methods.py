@@ -168,6 +168,23 @@ def test_drf_long_has_the_paces_steps_and_rates_and_every_sample(recipe, faces):
     )
 
 
+def test_drf_capped_has_the_cap_of_sp_capped_and_no_ranking(recipe, faces):
+    methods = "sp,sp-capped,drf-capped"
+    results = train(faces.file, recipe, "run", methods=methods, quiet=True)["methods"]
+    for number in (1, 2):
+        training, weight, capped, ranked_by = RUN.pace("drf-capped", 0, number).columns(
+            "training", "weight", "capped", "log_likelihood"
+        )
+        assert capped.sum() == pytest.approx(0.1 * training.sum(), abs=1)
+        assert np.array_equal(weight, training & ~capped)
+        assert ranked_by[capped].max() < ranked_by[weight > 0].min()
+    assert np.array_equal(*(RUN.pace(x, 0, 1).column("capped") for x in ("sp-capped", "drf-capped")))
+    assert results["sp-capped"]["mae_minus_drf_capped"] == pytest.approx(
+        results["sp-capped"]["mae"] - results["drf-capped"]["mae"]
+    )
+    assert "mae_minus_drf_capped" not in results["sp"]
+
+
 @pytest.mark.reports
 def test_drf_median_is_the_control_of_sp_crossfit_alone(recipe, faces):
     results = train(faces.file, recipe, "run", methods="drf,drf-median,sp-crossfit", quiet=True)

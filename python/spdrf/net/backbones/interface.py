@@ -69,7 +69,7 @@ class Family(ABC):
         return preprocessing_of(own["mean"], own["std"]) if own else None
 
     def origin(self, tensors: Tensors) -> str:
-        """What the run tells the user that it took the file for, where only its names show that."""
+        """A note on the file's format, if only its tensors' names show it."""
         return ""
 
     def gelu(self, config: Json) -> str | None:
