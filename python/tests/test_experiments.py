@@ -1,9 +1,12 @@
 """What a paper's experiments need: evaluating, groups, curves, figures and corrected labels."""
 
 import csv
+import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -215,3 +218,21 @@ def test_the_tutorials_commands(spdrf, recipe, faces):
         assert Path(named).exists(), named
     for pdf in Path("runs").glob("*/figures/*.pdf"):
         assert b"/MediaBox [ 0 0 244.8 " in pdf.read_bytes(), pdf  # One column.
+
+
+def test_the_tool_for_the_papers_claims_agrees_with_its_runs(spdrf, recipe, faces):
+    marked = altered(faces, split=["test" if row % 4 == 0 else "train" for row in range(120)])
+    command = "train", "--data", marked.file, "--recipe", recipe, "--validation", 0.3, "--no-report"
+    command += "--method", "drf,drf-long,drf-capped,sp,sp-capped"
+    spdrf(*command, "--seed", "0,1", "--out", "clean")
+    spdrf(*command, "--label-noise", 0.2, "--out", "noisy")
+    tool = Path(__file__).parents[2] / "tools/paper_claims.py"
+    printed = subprocess.check_output([sys.executable, tool, "clean", "noisy", "a.svg"], text=True)
+    *clean, noisy = (
+        json.loads(Path(run, "results.json").read_text())["methods"]["sp"]["mae_minus_drf_long"]
+        for run in ("clean/seed-0", "clean/seed-1", "noisy")
+    )
+    [row] = (line for line in printed.splitlines() if line.startswith("| `sp` - `drf-long`"))
+    assert row.startswith(f"| `sp` - `drf-long` | {sum(clean) / 2:+z.2f} [")
+    assert f"| {clean[0]:+z.2f}, {clean[1]:+z.2f} | {noisy:+z.2f} [" in row
+    assert "<svg" in Path("a.svg").read_text()

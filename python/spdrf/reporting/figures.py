@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from spdrf.reporting import charts
 from spdrf.reporting.reported_run import ReportedRun
@@ -28,25 +29,30 @@ def mae_by_pace(run: ReportedRun) -> Figure | None:
 
 
 def plot_paces(axes: Axes, run: ReportedRun, methods: Sequence[str]) -> None:
-    """A band is the interval of the paired change since a curve's first point.
-
-    That of the error itself would be as wide at every pace, and would hide a significant change.
-    """
     for name, style in _styles(run, ["drf"] * ("drf" in run.results.outcomes) + list(methods)):
         own = run.results.methods[name]
-        if name == "drf":
-            style["marker"] = ""
-            axes.axhline(own.figures["mae"], **style)
-            continue
         assert own.curves
-        errors = own.curves.errors(own.outcome)
-        axes.plot(list(errors), [each.mean() for each in errors.values()], **style)
-        first, people = next(iter(errors.values())), own.people()
-        changes = [metrics.bootstrap(each - first, people) for each in errors.values()]
-        if all(changes):
-            bounds = first.mean() + np.array(changes).T
-            axes.fill_between(list(errors), *bounds, color=style["color"], alpha=0.15, linewidth=0)
+        plot_errors(axes, own.curves.errors(own.outcome), own.people(), style)
+
+
+def plot_errors(
+    axes: Axes, errors: dict[int, Values], people: NDArray[np.int64], style: charts.Style
+) -> None:
+    """One method's errors by pace. Without paces, that is a level line.
+
+    The band is the interval of the paired change since the first point. That of the error itself
+    would be as wide at every pace, and would hide a significant change.
+    """
+    first = next(iter(errors.values()))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(errors) == 1:
+        axes.axhline(float(first.mean()), **style).set_marker("")
+        return
+    axes.plot(list(errors), [each.mean() for each in errors.values()], **style)
+    changes = [metrics.bootstrap(each - first, people) for each in errors.values()]
+    if all(changes):
+        bounds = first.mean() + np.array(changes).T
+        axes.fill_between(list(errors), *bounds, color=style["color"], alpha=0.15, linewidth=0)
 
 
 def training_loss(run: ReportedRun) -> Figure | None:

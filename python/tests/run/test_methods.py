@@ -178,7 +178,9 @@ def test_drf_capped_has_the_cap_of_sp_capped_and_no_ranking(recipe, faces):
         assert capped.sum() == pytest.approx(0.1 * training.sum(), abs=1)
         assert np.array_equal(weight, training & ~capped)
         assert ranked_by[capped].max() < ranked_by[weight > 0].min()
-    assert np.array_equal(*(RUN.pace(x, 0, 1).column("capped") for x in ("sp-capped", "drf-capped")))
+    assert np.array_equal(
+        *(RUN.pace(x, 0, 1).column("capped") for x in ("sp-capped", "drf-capped"))
+    )
     assert results["sp-capped"]["mae_minus_drf_capped"] == pytest.approx(
         results["sp-capped"]["mae"] - results["drf-capped"]["mae"]
     )
