@@ -37,17 +37,23 @@ def net_of(kind, settings):
     return caffe.Net("net", caffe.TEST)
 
 
+def batch_of(kind, settings):
+    """Copied, since the tops of Caffe's data layers are freed with their net."""
+    net = net_of(kind, settings)
+    return {name: top.copy() for name, top in net.forward().items()}
+
+
 @with_opencv
 def test_image_data_reads_a_list(images):
-    found = net_of("ImageData", LISTED).forward()
+    found = batch_of("ImageData", LISTED)
     assert np.array_equal(found["x"], images) and list(found["y"]) == [0, 1, 2]
 
 
 @with_opencv
 def test_window_data_cuts_a_box(images):
-    Path("windows").write_text("# 0\nphotos/1.png\n3 32 32\n1\n7 0.9 4 8 11 15\n")
+    Path("windows").write_text("# 0\nphotos/1.png\n3 32 32\n2\n7 0.9 4 8 11 15\n0 0 0 0 7 7\n")
     settings = 'window_data_param { source: "windows" batch_size: 1 fg_fraction: 1 }'
-    found = net_of("WindowData", settings + " transform_param { crop_size: 8 }").forward()
+    found = batch_of("WindowData", settings + " transform_param { crop_size: 8 }")
     assert np.array_equal(found["x"][0], images[1, :, 8:16, 4:12]) and found["y"][0] == 7
 
 
@@ -57,7 +63,7 @@ def test_the_manuals_commands_make_an_encoded_lmdb_and_its_mean(images):
         assert (done := in_a_shell(command)).returncode == 0, done.stderr
     with lmdb.open("lmdb", readonly=True) as base, base.begin() as reading:
         assert all(proto.Datum.FromString(x).encoded for _, x in reading.cursor())
-    found = net_of("Data", IN_LMDB + ' transform_param { mean_file: "mean.binaryproto" }').forward()
+    found = batch_of("Data", IN_LMDB + ' transform_param { mean_file: "mean.binaryproto" }')
     order = found["y"].astype(int)
     assert sorted(order) == [0, 1, 2]
     assert np.allclose(found["x"], images[order] - images.mean(0), atol=1e-4)
