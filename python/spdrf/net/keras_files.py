@@ -35,8 +35,8 @@ def read_vgg_face(path: Path) -> Pretrained:
             if "theano" in _texts(layers.attrs.get("backend", [])):
                 raise SpdrfError(f"{path} was saved by Theano, which turns kernels round; {WANTED}")
             parameters = _in_caffes_layout(_named_as_in_caffe(layers))
-    except OSError as error:
-        raise SpdrfError(f"{path} is not an HDF5 file, or is cut short ({error})") from error
+    except (OSError, RuntimeError) as error:
+        raise SpdrfError(f"{path} is not HDF5, or is damaged or cut short ({error})") from error
     except (LookupError, ValueError, TypeError) as error:
         raise SpdrfError(f"{path} is not as keras-vggface saves VGG-16: {error}") from error
     origin = "taken for keras-vggface's, which reads BGR"

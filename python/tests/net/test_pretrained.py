@@ -91,6 +91,9 @@ def test_converted_weights_see_what_timm_feeds_them(monkeypatch):
 def test_resnet18_loads_whole_and_trains(spdrf, some_of_fgnet):
     folder = Path(shutil.copytree(BUILT_IN / "resnet18", "recipe"))
     edit(folder / "pace.prototxt", r"_steps: \d+", "_steps: 3")
+    edit(
+        folder / "pace.prototxt", r'resnet18\.tv[^"]*', "resnet18.a1_in1k"
+    )  # As other tests fetch.
     edit(folder / "net.prototxt", "batch_size: 64", "batch_size: 8")
     output = spdrf(
         "train",

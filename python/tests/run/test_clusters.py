@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -55,7 +56,10 @@ def test_an_offline_node_trains_after_the_command_that_its_error_names(data, fac
         line = [sys.executable, "-m", "spdrf", *map(str, command)]
         return subprocess.run(line, env=os.environ | variables, capture_output=True, text=True)
 
-    command = ["train", "--data", faces.file, "--recipe", "resnet18", "--method", "drf"]
+    recipe = Path(shutil.copytree(BUILT_IN / "resnet18", "recipe"))
+    pinned = "resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"  # As other tests fetch.
+    edit(recipe / "pace.prototxt", r'resnet18\.tv[^"]*', pinned)
+    command = ["train", "--data", faces.file, "--recipe", recipe, "--method", "drf"]
     command += [
         "--set",
         "pace.pretrain_steps=2",
@@ -65,7 +69,7 @@ def test_an_offline_node_trains_after_the_command_that_its_error_names(data, fac
     ]
     [named] = re.findall(r"`spdrf (fetch \S+)`", run(*command, offline=True).stderr)
     assert run(*named.split(), offline=False).returncode == 0
-    assert "is in Hugging Face's cache" in run("fetch", "resnet18", offline=True).stdout
+    assert "is in Hugging Face's cache" in run("fetch", recipe, offline=True).stdout
     done = run(*command, offline=True)
     assert done.returncode == 0, done.stderr
 
