@@ -97,7 +97,8 @@ def _tabular(
 ) -> str:
     def across(text: str) -> str:
         """With no width of its own, or the last column would take all the slack."""
-        return rf"\rlap{{\parbox[t]{{\linewidth}}{{\raggedright\strut {text}\strut}}}} \\"
+        box = rf"\parbox[t]{{\linewidth}}{{\raggedright\strut {text}\strut}}"
+        return rf"\multicolumn{{1}}{{@{{}}l}}{{\rlap{{{box}}}}} \\"
 
     lines = [" & ".join([heading, *columns]) + r" \\"]
     for title, own in itertools.groupby(rows, title_of):
@@ -119,4 +120,5 @@ def _escaped(text: str) -> str:
     def escape(match: re.Match[str]) -> str:
         return rf"\{WORDS[match[0]]}{{}}" if match[0] in WORDS else "\\" + match[0]
 
-    return re.sub(r"[\\~^<>|&%$#_{}]", escape, " ".join(text.split()))
+    escaped = re.sub(r"[\\~^<>|&%$#_{}]", escape, " ".join(text.split()))
+    return re.sub(r"(?<=[/,])(?=\S)", r"\\allowbreak{}", escaped)  # A run's name has no spaces.
