@@ -148,9 +148,8 @@ class _Chooser:
     ) -> None:
         self._table, self._headings, self._given, self._name = table, headings, given, name
         self._joined = list(map(joined_words, headings))
-        roles = SAME_ROLE
         self._chosen = {
-            roles.get(role, role): [
+            SAME_ROLE.get(role, role): [
                 self._named(x, role) for x in (text.split(":") if role == "box" else [text]) if x
             ]
             for role, text in given.items()

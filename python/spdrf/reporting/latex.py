@@ -81,8 +81,7 @@ def of_groups(rows: Sequence[Json], counted: str) -> str:
 
 
 def _figure(row: Json, name: str, sign: str = "", interval: bool = False) -> str:
-    pattern = sign + table.digits(row)
-    value, low, high = (table.number(row.get(name + x), pattern) for x in ("", "_low", "_high"))
+    value, low, high = table.value_and_bounds(row, name, sign + table.digits(row))
     text = rf"{value} {{\scriptsize[{low},\,{high}]}}" if interval and low else value
     return re.sub(r"(?<!e)-", "$-$", text)
 

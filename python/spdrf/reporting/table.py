@@ -78,7 +78,7 @@ def as_text(
     """
 
     def of(name: str, sign: str = "") -> list[str]:
-        return [with_interval(row, name, sign + digits(row)) for row in rows]
+        return [_with_interval(row, name, sign + digits(row)) for row in rows]
 
     def plain(name: str, pattern: str = "") -> list[str]:
         return [number(row[name], pattern) for row in rows]
@@ -93,7 +93,7 @@ def as_text(
         "Folds": list(map(_folds, rows)),
         counted: plain("n"),
         "MAE": of("mae"),
-        "CS(5), %": [with_interval(row, "cs5", ".1f") for row in rows],
+        "CS(5), %": [_with_interval(row, "cs5", ".1f") for row in rows],
         **{f"MAE - {control}": of(name, "+") for control, name in CONTROLS.items()},
         "MAE - first run": of("mae_minus_first", "+"),
         "FAIR": plain("fair", ".2f"),
@@ -118,10 +118,10 @@ def groups_as_text(rows: Sequence[Json], counted: str) -> Text:
         [row["run"]] * several
         + [row["method"], row["column"], row["group"], str(row["n"])]
         + [
-            with_interval(row, "mae", digits(row)),
-            with_interval(row, "bias", "+" + digits(row)),
+            _with_interval(row, "mae", digits(row)),
+            _with_interval(row, "bias", "+" + digits(row)),
         ]
-        + [with_interval(row, "coverage", ".1f")]
+        + [_with_interval(row, "coverage", ".1f")]
         for row in rows
     ]
 
@@ -193,6 +193,10 @@ def number(value: float | None, pattern: str) -> str:
     return text.lstrip("+-") if pattern and text and not float(text) else text
 
 
-def with_interval(row: Json, name: str, pattern: str) -> str:
-    value, low, high = (number(row[name + end], pattern) for end in ("", "_low", "_high"))
+def value_and_bounds(row: Json, name: str, pattern: str) -> list[str]:
+    return [number(row.get(name + end), pattern) for end in ("", "_low", "_high")]
+
+
+def _with_interval(row: Json, name: str, pattern: str) -> str:
+    value, low, high = value_and_bounds(row, name, pattern)
     return f"{value} [{low}, {high}]" if low else value

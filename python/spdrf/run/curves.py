@@ -45,7 +45,7 @@ class Curves:
 
     def selected(self) -> tuple[Values, Values]:
         """The edges of some age groups, and the percentage of each that each pace selected."""
-        paces = [self._in_each_fold(number)[0] for number in self.method.own_models]
+        paces = [self.run.folder_of(self.method, self.folds[0], x) for x in self.method.own_models]
         labels, training = paces[0].columns("given_label", "training")
         edges = metrics.age_group_edges(labels[training])
         chosen = (100.0 * (pace.column("weight")[training] > 0) for pace in paces)

@@ -17,6 +17,7 @@ from spdrf.net import backend
 from spdrf.rules import Method
 from spdrf.run.curves import Curves
 from spdrf.run.outcomes import Outcome
+from spdrf.stats.scores import Values
 from spdrf.stats.splits import linked_groups
 
 NUMBERS = ["label", "prediction", "std", "log_likelihood", "low", "high"]
@@ -65,6 +66,9 @@ class MethodResults:
     @property
     def folds(self) -> list[int]:
         return [fold["fold"] for fold in self.figures["folds"]]
+
+    def predicted_in(self, fold: int) -> Values:
+        return self.outcome.prediction[self.outcome.fold == fold]
 
     def people(self) -> NDArray[np.int64]:
         return linked_groups(person_keys(self.subjects), self.paths)
@@ -176,19 +180,12 @@ class Results:
     def uncapped_twin(self, name: str) -> tuple[str, int] | None:
         """The same method without its cap, and the number of folds where the two are equal."""
         own = self.methods[name]
-        for twin, other in self.methods.items() if own.method.capped and own.figures["n"] else ():
+        if not (own.method.capped and own.figures["n"]):
+            return None
+        idle = [x["fold"] for x in own.figures["folds"] if not any(y["capped"] for y in x["paces"])]
+        for twin, other in self.methods.items():
             if other.method == replace(own.method, name=twin, capped=False):
-                idle = [
-                    x["fold"]
-                    for x in own.figures["folds"]
-                    if not any(y["capped"] for y in x["paces"])
-                ]
-                same = sum(
-                    np.array_equal(
-                        *(x.prediction[x.fold == fold] for x in (own.outcome, other.outcome))
-                    )
-                    for fold in idle
-                )
+                same = sum(np.array_equal(own.predicted_in(x), other.predicted_in(x)) for x in idle)
                 return (twin, same) if same else None
         return None
 
